@@ -1,0 +1,1 @@
+"""An autotuner for convolutions under the IREE compiler."""

@@ -1,0 +1,9 @@
+"""The errors that reach users as a message, without a traceback."""
+
+
+class TunerError(Exception):
+    """The work cannot be done, for a reason that the message states."""
+
+
+class InputError(TunerError, ValueError):
+    """The user's input is at fault: exit status 2, or a 4xx."""

@@ -1,0 +1,11 @@
+"""Convolution problems: their shapes, checks and keys. No I/O.
+
+Only `parse` needs pydantic and only `reference` needs NumPy, so neither is imported here.
+"""
+
+from .conv import Block, Conv, Direction, Operand
+from .dtypes import DType
+from .errors import ProblemError
+from .steps import Step
+
+__all__ = ["Block", "Conv", "DType", "Direction", "Operand", "ProblemError", "Step"]

@@ -1,0 +1,69 @@
+"""Problem keys. They are stored, so what this module returns for a problem never changes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from . import layouts
+from .dtypes import default_output
+
+if TYPE_CHECKING:
+    from .conv import Conv
+
+
+def simplest(conv: Conv) -> Conv:
+    """The same computation on the same memory, without idle G axes or blocks that are groups."""
+    changes = {"blocks": (), "groups": len(conv.blocks)} if _blocks_are_groups(conv) else {}
+    for field in ("input_layout", "filter_layout", "output_layout"):
+        if (layout := layouts.plain(getattr(conv, field), conv.groups)) != getattr(conv, field):
+            changes[field] = layout
+    return replace(conv, **changes) if changes else conv  # type: ignore[arg-type]
+
+
+def key(conv: Conv) -> str:
+    conv = simplest(conv)
+    spatial = layouts.spatial_axes(conv.rank)
+    form = conv.to_json() | {
+        "stride": list(conv.effective_stride),
+        "dilation": list(conv.effective_dilation),
+    }
+    defaults = {
+        "direction": "fwd",
+        "dtype": "f32",
+        "filter_dtype": conv.dtype,
+        "output_dtype": default_output(conv.dtype),
+        "batch": 1,
+        "groups": 1,
+        "stride": [1] * conv.rank,
+        "dilation": [1] * conv.rank,
+        "pad_left": [0] * conv.rank,
+        "input_layout": "NC" + spatial,
+        "filter_layout": "OI" + spatial,
+        "output_layout": "NC" + spatial,
+    }
+    kept = {
+        name: value
+        for name, value in form.items()
+        if name not in ("name", "pad_right") and value != defaults.get(name)
+    }
+    text = json.dumps(kept, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _blocks_are_groups(conv: Conv) -> bool:
+    count = len(conv.blocks)
+    # The flat filter has a grouped filter's memory only if the outputs are its outer axis.
+    if not count or (count > 1 and not conv.filter_layout.replace("G", "").startswith("O")):
+        return False
+    inputs, outputs = conv.in_channels // count, conv.out_channels // count
+    if conv.channel_pairs != conv.in_channels * outputs or conv.out_channels % count:
+        return False
+    return all(
+        (len(block.inputs), len(block.outputs)) == (inputs, outputs)
+        and block.inputs == tuple(range(i * inputs, (i + 1) * inputs))
+        and block.outputs == tuple(range(i * outputs, (i + 1) * outputs))
+        for i, block in enumerate(conv.blocks)
+    )

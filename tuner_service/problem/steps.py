@@ -1,0 +1,57 @@
+"""Elementwise steps fused before or after a convolution."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from .dtypes import INTEGER_RANGE
+from .errors import ProblemError
+
+StepOp = Literal["bias", "scale", "relu", "leaky_relu", "clamp", "residual"]
+
+_PARAMETERS = {"scale": {"value"}, "leaky_relu": {"alpha"}, "clamp": {"min", "max"}}
+_F32_MAX = 3.4028234e38
+
+
+@dataclass(frozen=True)
+class Step:
+    op: StepOp
+    value: float | None = None
+    alpha: float | None = None
+    min: float | None = None
+    max: float | None = None
+
+    @property
+    def tensor(self) -> Literal["channel", "full"] | None:
+        """The extra argument that the step reads: a value per channel, or one per element."""
+        if self.op == "bias" or (self.op == "scale" and self.value is None):
+            return "channel"
+        return "full" if self.op == "residual" else None
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        # Adding 0.0 makes 1 and 1.0, and 0.0 and -0.0, one key.
+        return {k: v + 0.0 for k, v in asdict(self).items() if k != "op" and v is not None}
+
+    def to_json(self) -> str | dict[str, Any]:
+        return {"op": self.op, **self.parameters} if self.parameters else self.op
+
+    def check(self, field: str, dtype: str) -> None:
+        for name, value in self.parameters.items():
+            if name not in _PARAMETERS.get(self.op, ()):
+                raise ProblemError(field, f"{self.op} takes no {name}")
+            if not abs(value) <= _F32_MAX:
+                raise ProblemError(field, f"{name} must be a finite f32, not {value}")
+        if self.op == "leaky_relu" and self.alpha is None:
+            raise ProblemError(field, "leaky_relu needs alpha")
+        if self.op == "clamp":
+            self._check_bounds(field, dtype)
+
+    def _check_bounds(self, field: str, dtype: str) -> None:
+        if not self.parameters:
+            raise ProblemError(field, "clamp needs min, max or both")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ProblemError(field, f"clamp's min {self.min:g} is above its max {self.max:g}")
+        if dtype in INTEGER_RANGE:
+            low, high = INTEGER_RANGE["i32"]
+            if not all(v.is_integer() and low <= v <= high for v in self.parameters.values()):
+                raise ProblemError(field, f"a clamp on {dtype} needs whole bounds that fit i32")

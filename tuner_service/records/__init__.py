@@ -1,0 +1,24 @@
+"""The plain data that the layers hand to each other, and that the store keeps."""
+
+from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
+from .outcome import Evidence, Timing, Trial, TrialStatus, Winner, WinnerStatus
+from .request import Options
+from .target import Backend, Target
+
+__all__ = [
+    "DEFAULT",
+    "Backend",
+    "Candidate",
+    "Entry",
+    "Evidence",
+    "Knobs",
+    "Options",
+    "Stage",
+    "Target",
+    "Timing",
+    "Trial",
+    "TrialStatus",
+    "Winner",
+    "WinnerStatus",
+    "knobs_id",
+]

@@ -1,0 +1,60 @@
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+Knobs = dict[str, int | str]
+"""A point of a search space. Flat, so that a model can learn from it and a page can plot it."""
+
+Stage = Literal["preprocessing", "codegen"]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def knobs_id(knobs: Knobs) -> str:
+    return _digest(knobs)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a spec says about one root op. A spec holds one entry per stage and signature."""
+
+    stage: Stage
+    signature: str
+    """The root op in one readable line: equal signatures are the same op to a matcher."""
+    matcher: str
+    """Transform ops that fail unless `%op` is that root op."""
+    config: str
+    """For codegen, a `compilation_info` attribute. For preprocessing, transform ops on `%op`."""
+    definitions: str = ""
+    """Symbols that a preprocessing config refers to."""
+
+    @property
+    def marker(self) -> str:
+        """A name that shows in the compiler's dumps only if the entry was applied."""
+        return f"tuned_{_digest(asdict(self))}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    knobs: Knobs
+    entries: tuple[Entry, ...] = ()
+    config: dict[str, Any] = field(default_factory=dict)
+    """The main root op's config for people: pipeline, workgroup, reduction, mma_kind and so on."""
+
+    @property
+    def id(self) -> str:
+        return knobs_id(self.knobs)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"entries": [asdict(entry) for entry in self.entries]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(data["knobs"], tuple(Entry(**e) for e in data["entries"]), data["config"])
+
+
+DEFAULT = Candidate({"pipeline": "default"}, config={"pipeline": "default"})
+"""IREE left to itself."""

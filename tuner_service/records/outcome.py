@@ -1,0 +1,91 @@
+import uuid
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from .candidate import Candidate, Knobs
+
+TrialStatus = Literal[
+    "measured", "compile_error", "not_applied", "wrong_result", "timeout", "crash", "duplicate"
+]
+WinnerStatus = Literal["tuned", "default_wins"]
+
+
+def new_id() -> str:
+    """Unique across databases."""
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    spread_us: float
+    """The interquartile range."""
+    samples: int
+
+
+@dataclass(frozen=True)
+class Trial:
+    knobs: Knobs
+    status: TrialStatus
+    timing: Timing | None = None
+    message: str = ""
+    """Why it failed, in the compiler's or the runtime's words."""
+    compile_s: float = 0.0
+    run_s: float = 0.0
+    binary: str = ""
+    """A digest of the compiled kernels."""
+    resources: dict[str, int] = field(default_factory=dict)
+    """On a GPU: registers, spills, shared_memory."""
+    id: str = field(default_factory=new_id)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**data | {"timing": data["timing"] and Timing(**data["timing"])})
+
+
+@dataclass(frozen=True)
+class Evidence:
+    checked_elements: int
+    """Compared with the reference on small integers, and again on real-valued data."""
+    max_error: float
+    """On the real-valued data, relative to the output's largest magnitude."""
+    applied: tuple[str, ...]
+    """The markers seen in the compiler's dump."""
+    raced: int
+    """How many configs took turns in the final race, the default among them."""
+
+
+@dataclass(frozen=True)
+class Winner:
+    """The result of a final race. Both timings come from that one race."""
+
+    status: WinnerStatus
+    candidate: Candidate
+    baseline: Timing
+    best: Timing
+    evidence: Evidence
+    default_config: dict[str, Any] = field(default_factory=dict)
+    """What IREE chose by itself, in the form of `Candidate.config`."""
+    id: str = field(default_factory=new_id)
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline.median_us / self.best.median_us
+
+    def to_json(self) -> dict[str, Any]:
+        evidence = asdict(self.evidence) | {"applied": list(self.evidence.applied)}
+        return asdict(self) | {"candidate": self.candidate.to_json(), "evidence": evidence}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        evidence = data["evidence"] | {"applied": tuple(data["evidence"]["applied"])}
+        parts = {
+            "candidate": Candidate.from_json(data["candidate"]),
+            "baseline": Timing(**data["baseline"]),
+            "best": Timing(**data["best"]),
+            "evidence": Evidence(**evidence),
+        }
+        return cls(**data | parts)
