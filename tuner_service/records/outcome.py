@@ -43,7 +43,8 @@ class Trial:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(**data | {"timing": data["timing"] and Timing(**data["timing"])})
+        parts: dict[str, Any] = {"timing": data["timing"] and Timing(**data["timing"])}
+        return cls(**data | parts)
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ class Winner:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        evidence = data["evidence"] | {"applied": tuple(data["evidence"]["applied"])}
-        parts = {
+        evidence: dict[str, Any] = data["evidence"] | {"applied": tuple(data["evidence"]["applied"])}
+        parts: dict[str, Any] = {
             "candidate": Candidate.from_json(data["candidate"]),
             "baseline": Timing(**data["baseline"]),
             "best": Timing(**data["best"]),

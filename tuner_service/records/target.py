@@ -43,4 +43,5 @@ class Target:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         values = {name: value for name, value in data.items() if name != "id"}
-        return cls(**values | {"flags": tuple(data["flags"])})
+        values["flags"] = tuple(data["flags"])
+        return cls(**values)

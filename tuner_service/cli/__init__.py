@@ -1,0 +1,55 @@
+"""The `tuner` command. Each subcommand is the function `command` of one module."""
+
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from tuner_service.errors import InputError, TunerError
+
+COMMANDS = {
+    "tune": "tune",
+    "compile": "compile",
+    "spec": "spec",
+    "problems": "problems",
+    "emit": "emit",
+    "candidates": "candidates",
+    "devices": "devices",
+    "serve": "serve",
+    "worker": "worker",
+    "submit": "submit",
+    "status": "status",
+    "cancel": "cancel",
+    "retry": "retry",
+    "revalidate": "revalidate",
+    "bundle": "bundle",
+    "selfcheck": "selfcheck",
+    "export": "export",
+    "import": "import_",
+    "prune": "prune",
+}
+
+
+def _root() -> None:
+    """Tune convolutions for the IREE compiler."""
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    # Importing only the command that was asked for keeps start-up short.
+    for name in [word for word in arguments[:1] if word in COMMANDS] or COMMANDS:
+        module = import_module(f"{__name__}.{COMMANDS[name]}")
+        app.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
+    return app
+
+
+def main() -> None:
+    try:
+        _app(sys.argv[1:])(prog_name="tuner")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TunerError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
