@@ -13,9 +13,6 @@ class Strategy(ABC):
     def __init__(
         self, points: Sequence[Knobs], *, seed: int, ordered: bool, hints: Sequence[Knobs]
     ) -> None:
-        self._points = points
-        self._ordered = ordered
-        self._hints = hints
         self._rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed.
         self._free = np.ones(len(points), dtype=bool)
         self._pending: list[int] = []
