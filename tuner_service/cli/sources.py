@@ -1,13 +1,17 @@
 """SOURCE arguments: a file, `-`, or a literal."""
 
 import os
+import re
 import sys
+from difflib import get_close_matches
 from typing import Annotated
 
 import typer
 
 from tuner_service.errors import InputError
-from tuner_service.importers import Item, Reading, read_bytes, read_file, read_text
+from tuner_service.importers import Item, Reading, read_file, read_text
+from tuner_service.importers.detect import read_stream
+from tuner_service.importers.reading import merge_into, printable
 
 Sources = Annotated[
     list[str],
@@ -28,34 +32,74 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standar
 
 
 def parse_dims(settings: list[str] | None) -> dict[str, int]:
-    return {name: int(size) for name, _, size in (s.rpartition("=") for s in settings or ())}
+    dims: dict[str, int] = {}
+    for setting in settings or ():
+        if not (match := re.fullmatch(r"(.+?)\s*=\s*([1-9][0-9]{0,8})", setting.strip())):
+            raise InputError(
+                f"--dim {setting!r}: write NAME=SIZE with a size from 1, as in batch=8"
+            )
+        if dims.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise InputError(f"--dim {match[1]!r} is given two sizes")
+    return dims
 
 
 def read_sources(
     sources: list[str], dims: list[str] | dict[str, int] | None = None, skip_invalid: bool = False
 ) -> list[Item]:
     """`dims` is the value of `--dim`, or what `parse_dims` made of it."""
-    sizes = dims if isinstance(dims, dict) else parse_dims(dims)
-    readings = [_read(source, sizes) for source in sources]
-    errors = [error for reading in readings for error in reading.errors]
-    for error in errors:
-        print(error, file=sys.stderr)
-    items = [item for reading in readings for item in reading.items]
-    if not items or (errors and not skip_invalid):
-        raise InputError("the input has bad lines" if errors else "no problems found")
+    items, bad = _read_all(sources, dims)
+    if not items:
+        raise InputError("no problem could be read")
+    if bad and not skip_invalid:
+        raise InputError("the input has bad lines: mend them, or pass --skip-invalid")
     return items
 
 
 def read_one(source: str, dims: list[str] | dict[str, int] | None = None) -> Item:
-    items = read_sources([source], dims)
+    items, bad = _read_all([source], dims)
+    if bad:
+        raise InputError("the input has bad lines")
     if len(items) > 1:
-        raise InputError(f"this command takes one problem, and the source has {len(items)}")
+        one_layer = len({item.conv.direction for item in items}) == len(items)
+        hint = " (a MIOpenDriver command without -F has all three directions)" if one_layer else ""
+        raise InputError(f"this command takes one problem, and the source has {len(items)}{hint}")
     return items[0]
 
 
-def _read(source: str, dims: dict[str, int]) -> Reading:
+def _read_all(
+    sources: list[str], dims: list[str] | dict[str, int] | None
+) -> tuple[list[Item], bool]:
+    sizes = dims if isinstance(dims, dict) else parse_dims(dims)
+    items: dict[str, Item] = {}
+    bad = False
+    for position, source in enumerate(sources, 1):
+        reading = _read(source, f"<argument {position}>", sizes)
+        sys.stderr.writelines(f"warning: {warning}\n" for warning in reading.warnings)
+        sys.stderr.writelines(f"{error}\n" for error in reading.errors)
+        bad = bad or bool(reading.errors)
+        for item in reading.items:
+            merge_into(items, item)
+    return list(items.values()), bad
+
+
+def _read(source: str, label: str, dims: dict[str, int]) -> Reading:
     if source == "-":
-        return read_bytes(sys.stdin.buffer.read(), "<stdin>", dims)
+        return read_stream(sys.stdin.buffer, "<stdin>", dims)
     if os.path.exists(source):
         return read_file(source, dims)
-    return read_text(source, "<argument>", dims)
+    reading = read_text(source, label, dims)
+    unrecognised = not reading.items and reading.errors[0].line is None
+    if unrecognised and not re.search(r"[{\n]|^\[", source):
+        raise InputError(printable(f"{source[:300]}: no such file{_nearest_file(source)}"))
+    return reading
+
+
+def _nearest_file(path: str) -> str:
+    folder, name = os.path.split(path)
+    try:
+        close = get_close_matches(name, os.listdir(folder or "."), n=1, cutoff=0.8)
+    except (OSError, ValueError):
+        close = []
+    if close:
+        return f"; did you mean {os.path.join(folder, close[0])}?"
+    return ", and not JSON or a driver command (quote a command as one argument)"

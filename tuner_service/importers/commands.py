@@ -1,0 +1,121 @@
+"""Finds driver commands in a line of a log or a script."""
+
+import re
+from typing import Literal
+
+from tuner_service.errors import InputError
+
+from . import ckprofiler, limits, miopen
+from .collector import Warn
+from .reading import Item
+
+Dialect = Literal["miopen", "turbine", "ck", "unknown", "flags"]
+Command = tuple[Dialect, str, str]
+"""The dialect, the arguments, and on a line of MIOpen's logger what was called."""
+
+_DASHES = "-\u2010-\u2015\u2212"
+_PROGRAMS: dict[str, Dialect] = {
+    "MIOpenDriver": "miopen",
+    "iree-boo-driver": "turbine",
+    "ckProfiler": "ck",
+}
+# A flag or a number must follow soon, or the line only talks about the program.
+_PROGRAM = re.compile(
+    rf"({'|'.join(_PROGRAMS)})(?:\.exe)?[\"':]?\s+"
+    rf"(?=[{_DASHES}]\S*\s+[^\s|>]|\w+\s+[{_DASHES}\d$]|conv(?:b?fp\d+|int\d+)?\b|grouped_conv)"
+)
+_BARE = re.compile(
+    rf"conv(?:b?f\w{{1,4}}|int\w{{1,3}})?\s+(?:\w+\s+\d+\s+)?[{_DASHES}]\S+[\s=]+\S"
+    r"|grouped_conv\w*\s+\S+\s+[\d$]"
+)
+_SIZES = re.compile(r"-(?:c|-in_channels)[ =]\d.{0,200}? -(?:[kH]|-in_h)[ =]\d")
+_ONLY_FLAGS = re.compile(
+    r"\s*(?:-[nckHWyxpquvljmgF]|--(?:in|out|fil|pad|conv|dilation|group)_\w+)\s+\w+(?:\s+-|\s*$)"
+)
+_CALLER = re.compile(r"miopen\w*?Convolution(Forward|BackwardData|BackwardWeights)")
+_END = re.compile(r"[|;&<>\r#]")
+_PLAIN = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2015\u2212", "-")
+    | dict.fromkeys("\"'`\\\u2018\u2019\u201c\u201d", "")
+    | {"\u2014": "--"}
+)
+
+
+def find(line: str) -> list[Command]:
+    commands = []
+    start = 0
+    while found := _next(line, start):
+        dialect, begin = found
+        prefix = line[max(start, begin - limits.MAX_COMMAND) : begin]
+        if start and "#" in prefix:
+            break
+        text = _arguments(line[begin : begin + limits.MAX_COMMAND + 1], prefix)
+        commands.append((dialect, text, _caller(prefix)))
+        start = begin + max(len(text), 1)
+        if start >= len(line) or len(text) > limits.MAX_COMMAND:
+            break
+    if commands or "-" not in line:
+        return commands
+    if _ONLY_FLAGS.match(line):
+        return [("flags", "", "")]
+    return [("unknown", "", "")] if _SIZES.search(line) else []
+
+
+def starts_in(line: str) -> bool:
+    return _next(line, 0) is not None
+
+
+def parse(command: Command, warn: Warn) -> list[Item]:
+    dialect, text, caller = command
+    if dialect == "flags":
+        raise InputError("flags without a command: does the line above lack a final backslash?")
+    if dialect == "unknown":
+        raise InputError(f"a convolution's flags, but no known command: use {', '.join(_PROGRAMS)}")
+    if len(text) > limits.MAX_COMMAND:
+        raise InputError(f"the command is over {limits.MAX_COMMAND:,} characters")
+    if not (words := text.translate(_PLAIN).rstrip(" \t.,)").split()):
+        raise InputError("the command has no arguments")
+    if dialect == "ck":
+        return ckprofiler.parse(words, warn)
+    return miopen.parse(words, dialect == "turbine", caller, warn)
+
+
+def _next(line: str, start: int) -> tuple[Dialect, int] | None:
+    """The next command's dialect, and where its arguments begin."""
+    if match := _PROGRAM.search(line, start):
+        return _PROGRAMS[match[1]], match.end()
+    if not (match := _BARE.search(line, start)):
+        return None
+    begin = match.start()
+    if begin and (line[begin - 1].isalnum() or line[begin - 1] in "_-/."):
+        return None
+    before = "".join(line[max(start, begin - 200) : begin].split()[-1:]).lower()
+    if match[0].startswith("grouped"):
+        return "ck", begin
+    if "driver" in before or re.search(r"\$\{?\w", before):
+        return "turbine" if "boo" in before or ".py" in before else "miopen", begin
+    # After a plain word, `conv` is an argument of some other program.
+    return None if before[-1:].isalpha() and "=" not in before else ("turbine", begin)
+
+
+def _arguments(rest: str, prefix: str) -> str:
+    """Up to a redirection, a pipe, a comment, or the end of the quotes around the command."""
+    for quote in '"`':
+        if quote in prefix and prefix.count(quote) % 2:
+            rest = rest.partition(quote)[0]
+    end = _END.search(rest)
+    while end and rest[: end.end()].endswith(("-#", "-\\#")):
+        end = _END.search(rest, end.end())
+    if not end:
+        return rest
+    text = rest[: end.start()]
+    # In `2>log` the 2 belongs to the redirection; in `-F 2>log` it was meant as a value.
+    if end[0] == ">" and re.search(r"\s(?:[^\s-]\S*|-\d+)\s+[12]$", text):
+        return text[:-1]
+    return text
+
+
+def _caller(prefix: str) -> str:
+    if "miopen" in prefix and (match := _CALLER.search(prefix)):
+        return match[1]
+    return "logger" if "Command [" in prefix else ""

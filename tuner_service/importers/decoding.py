@@ -1,0 +1,95 @@
+"""From bytes to numbered lines, whatever the encoding and the line ends."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from . import limits
+from .collector import UnreadableError
+
+Lines = Iterator[tuple[int, str]]
+
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_CONTROL = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
+_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\ufeff\u200b-\u200f\u2060\x00\x1a]")
+_FALLBACK = "tuner_service.cp1252"
+
+
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_FALLBACK, _as_cp1252)
+
+
+def check_size(size: int) -> None:
+    if size > limits.MAX_BYTES:
+        raise UnreadableError(f"the source is over the limit of {limits.MAX_BYTES:,} bytes")
+
+
+class Source(io.RawIOBase):
+    """A stream whose start can be looked at before it is read. Pipes cannot seek."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.head = stream.read(2**16)
+        self._start = io.BytesIO(self.head)
+        self._rest = stream
+        self._size = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._start.read(len(buffer)) or self._rest.read(len(buffer))
+        self._size += len(data)
+        check_size(self._size)
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def encoding_of(head: bytes) -> str | None:
+    """None for what is not text."""
+    for mark, encoding in _MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    # An ONNX model starts with the tag of its ir_version.
+    if head.startswith(b"\x08"):
+        return None
+    for encoding, high, low in ("utf-16-le", 1, 0), ("utf-16-be", 0, 1):
+        if head[high::2].count(0) > 0.4 * len(head) and head[low::2].count(0) < 0.05 * len(head):
+            return encoding
+    return None if len(_CONTROL.findall(head.replace(b"\0\0", b""))) > len(head) / 20 else "utf-8"
+
+
+def head_lines(source: Source, encoding: str) -> list[str]:
+    """The first of `lines`. The last one may be cut short."""
+    start = Source(io.BytesIO(source.head))
+    return [line for _, line in lines(start, encoding)]
+
+
+def lines(source: Source, encoding: str) -> Lines:
+    # Among line feeds, a lone carriage return is a progress bar and starts no new line.
+    newline = "\n" if "\n" in source.head.decode(encoding, _FALLBACK).rstrip() else None
+    text = io.TextIOWrapper(io.BufferedReader(source, 2**16), encoding, _FALLBACK, newline)
+    number = 0
+    while line := text.readline(limits.MAX_LINE + 1):
+        number += 1
+        if len(line) > limits.MAX_LINE:
+            raise UnreadableError(f"the line is over {limits.MAX_LINE:,} characters", number)
+        if not line.isascii() or "\x1b" in line or "\0" in line or "\x1a" in line:
+            line = _INVISIBLE.sub("", line)
+        yield number, line.rstrip("\r\n")
+
+
+def is_blank_or_comment(line: str) -> bool:
+    start = line.lstrip()
+    return not start or start.startswith(("#", "//"))

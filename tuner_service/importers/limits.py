@@ -1,0 +1,10 @@
+"""How much one source may hold."""
+
+MAX_BYTES = 2 * 2**30
+MAX_LINE = 64 * 2**20
+"""Characters in a line, or in a JSON document of several lines."""
+MAX_COMMAND = 8192
+MAX_PROBLEMS = 20_000
+MAX_COUNT = 10**12
+MAX_LISTED = 100_000
+"""Bad lines past this many are only counted."""

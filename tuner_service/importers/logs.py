@@ -1,0 +1,52 @@
+"""Logs, scripts and dumps: the lines that hold a problem, among any others."""
+
+from . import commands, hlo, json_text, limits
+from .collector import Collector
+from .decoding import Lines, is_blank_or_comment
+
+# Of POSIX shells, cmd.exe and PowerShell.
+_CONTINUATIONS = ("\\", " ^", " `")
+
+
+def read(lines: Lines, collector: Collector) -> None:
+    module = hlo.Module(collector)
+    typed = others = first_other = 0
+    for number, line in _statements(lines):
+        if module.take(number, line):
+            continue
+        if json_text.looks_like_problem(line):
+            json_text.read_line(number, line, collector)
+            continue
+        found = commands.find(line)
+        for command in found:
+            collector.read_repeated(number, commands.parse, command)
+        if not found:
+            others, first_other = others + 1, first_other or number
+        elif not found[0][2]:
+            typed += 1
+    module.close()
+    # Other output is normal in a log. In a list that somebody typed it may be a slip.
+    if 0 < others <= typed:
+        more = f", nor do {others - 1:,} more" if others > 1 else ""
+        collector.warn(first_other, f"skipped: this line holds no command{more}")
+
+
+def _statements(lines: Lines) -> Lines:
+    """Without blank lines and comments, and with continued lines joined."""
+    start, pending = 0, ""
+    for number, line in lines:
+        if is_blank_or_comment(line):
+            continue
+        line = line.strip()
+        if pending:
+            if len(pending) > limits.MAX_COMMAND or commands.starts_in(line):
+                yield start, pending
+            else:
+                number, line = start, f"{pending} {line}"
+            pending = ""
+        if line.endswith(_CONTINUATIONS):
+            start, pending = number, line[:-1]
+        else:
+            yield number, line
+    if pending:
+        yield start, pending

@@ -1,0 +1,78 @@
+"""ONNX models. They are parsed from bytes, so no external data can be opened."""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import GraphProto, ModelProto, NodeProto
+
+from tuner_service.errors import InputError
+from tuner_service.problem.checks import MAX_SIZE
+
+from . import onnx_nodes, onnx_shapes
+from .collector import Collector, UnreadableError, Warn
+from .onnx_shapes import Tensor
+from .reading import Item
+
+_CONVOLUTION = re.compile(r"[Cc]onv(?!er)")
+_Node = tuple[NodeProto, Mapping[str, Tensor]]
+
+
+def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
+    for name, size in dims.items():
+        if not 1 <= size <= MAX_SIZE:
+            raise UnreadableError(f"--dim {name}: must be from 1 to {MAX_SIZE}, not {size}")
+    model = _load(data)
+    onnx_shapes.drop_weights(model)
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
+        symbols = onnx_shapes.bind(model, dims)
+        model = onnx_shapes.infer(model)
+    except Exception as error:  # ONNX's native code raises errors of many unrelated classes.
+        raise UnreadableError(f"not a valid ONNX model: {error}") from None
+    for name in sorted(dims.keys() - symbols):
+        collector.warn(None, f"--dim {name}: the model's inputs have no such symbolic size")
+    unbound = sorted(map(str, symbols - dims.keys()))
+
+    def parse(entry: _Node, warn: Warn) -> list[Item]:
+        node, tensors = entry
+        try:
+            return [Item(onnx_nodes.problem(node, tensors, unbound))]
+        except InputError as error:
+            label = node.name or next(iter(node.output), "")
+            raise InputError(f"{node.op_type} node {label!r:.100}: {error}") from None
+
+    for entry in _convolutions(model.graph, ChainMap()):
+        collector.read(None, parse, entry)
+    for function in model.functions:
+        if any(map(_holds_convolution, function.node)):
+            cause = "has a convolution, and cannot be inlined: its opset is not the model's"
+            collector.fail(None, f"function {function.name} {cause}")
+
+
+def _load(data: bytes) -> ModelProto:
+    model = ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    if not model.HasField("graph"):
+        raise UnreadableError("the source is neither text nor a whole ONNX model")
+    return model
+
+
+def _convolutions(graph: GraphProto, outer: ChainMap[str, Tensor]) -> Iterator[_Node]:
+    tensors = outer.new_child(onnx_shapes.tensors(graph))
+    for node in graph.node:
+        if _CONVOLUTION.search(str(node.op_type)):
+            yield node, tensors
+        for inner in onnx_shapes.subgraphs(node):
+            yield from _convolutions(inner, tensors)
+
+
+def _holds_convolution(node: NodeProto) -> bool:
+    return any(_convolutions(GraphProto(node=[node]), ChainMap()))

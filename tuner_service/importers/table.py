@@ -1,0 +1,116 @@
+"""CSV and its kin: commas, semicolons, tabs, bars or spaces between the cells."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tuner_service.errors import InputError
+
+from . import commands, table_columns, table_rows
+from .collector import Collector, UnreadableError, Warn
+from .decoding import Lines, is_blank_or_comment
+from .geometry import Fields
+from .reading import Item, counted
+
+_LATEST_HEADER = 50
+_EMPTY = ("", "-", "n/a")
+_RULE = re.compile(r"[-=+:|\s]*")
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+    fields: list[str | None]
+
+    @property
+    def score(self) -> int:
+        known = set(filter(None, self.fields))
+        return len(known) + 2 * ("command" in known and self.delimiter != " ")
+
+
+def find_header(head: list[str]) -> Header | None:
+    """The line that names the most fields. It may follow a title, or be a comment."""
+    headers = []
+    for number, line in enumerate(head[:_LATEST_HEADER], 1):
+        if not is_blank_or_comment(line) and commands.starts_in(line):
+            break
+        for delimiter in ",;\t| ":
+            if delimiter in line and len(line) < 10_000:
+                cells = next(_reader(iter([line]), delimiter))
+                header = Header(number, delimiter, cells, table_columns.fields_of(cells))
+                # Any sentence has spaces, so there most of the words must be known.
+                if header.score >= (max(4, 0.7 * len(cells)) if delimiter == " " else 3):
+                    headers.append(header)
+    real = [header for header in headers if not is_blank_or_comment(head[header.line - 1])]
+    return max(real or headers, key=lambda header: header.score, default=None)
+
+
+def read(lines: Lines, header: Header, collector: Collector) -> None:
+    try:
+        table_columns.check(header.cells, header.fields)
+    except InputError as error:
+        raise UnreadableError(str(error), header.line) from None
+    columns = zip(header.cells, header.fields, strict=True)
+    if ignored := [cell.strip() for cell, field in columns if cell.strip() and not field]:
+        collector.warn(header.line, f"ignored columns: {', '.join(ignored)}")
+
+    def parse(row: tuple[str, ...], warn: Warn) -> list[Item]:
+        return _parse(header, row, warn)
+
+    for number, row in _rows(lines, header, collector):
+        collector.read_repeated(number, parse, row)
+
+
+def _reader(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    if delimiter == " ":
+        lines = (line.strip().removeprefix("#").strip().replace("\t", " ") for line in lines)
+    lines = (line.replace("\r", "") for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _rows(
+    lines: Lines, header: Header, collector: Collector
+) -> Iterator[tuple[int, tuple[str, ...]]]:
+    numbers: list[int] = []
+
+    def body() -> Iterator[str]:
+        for number, line in lines:
+            # `numbers` is filled only inside a quoted cell, where any line is text.
+            skipped = is_blank_or_comment(line.lstrip('"')) or _RULE.fullmatch(line)
+            if number > header.line and (numbers or not skipped):
+                numbers.append(number)
+                yield line + "\n"
+
+    titles = tuple(cell.strip() for cell in header.cells)
+    try:
+        for cells in _reader(body(), header.delimiter):
+            row = tuple(cell.strip() for cell in cells)
+            if len(numbers) > 1 and len(row) != len(titles):
+                collector.fail(numbers[0], f"an open quote runs on to line {numbers[-1]}")
+            elif any(row) and row != titles:
+                yield numbers[0], row
+            numbers.clear()
+    except csv.Error as error:
+        raise UnreadableError(f"not valid CSV: {error}", numbers[0]) from None
+
+
+def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
+    if any(header.fields[len(row) :]) or any(row[len(header.fields) :]):
+        raise InputError(f"the row has {len(row)} cells and the header {len(header.fields)}")
+    values: Fields = {}
+    for title, field, text in zip(header.cells, header.fields, row, strict=False):
+        if field and text.lower() not in _EMPTY:
+            try:
+                values = table_rows.value_of(field, text, header.delimiter) | values
+            except InputError as error:
+                raise InputError(f"column {title.strip()}: {error}") from None
+    command = values.pop("command", None)
+    if command is None or "in_channels" in values:
+        return [table_rows.item(values, set(header.fields))]
+    if not (found := commands.find(command)):
+        raise InputError(f"{command!r:.60} is not a MIOpenDriver or ckProfiler command")
+    items = [item for each in found for item in commands.parse(each, warn)]
+    return [counted(item.conv, values.get("count"), item.split_k) for item in items]
