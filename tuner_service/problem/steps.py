@@ -8,6 +8,9 @@ from .errors import ProblemError
 
 StepOp = Literal["bias", "scale", "relu", "leaky_relu", "clamp", "residual"]
 
+ROUNDING_RANGE = (-(2**31), 2**31 - 128)
+"""The f32 values that fit an i32."""
+
 _PARAMETERS = {"scale": {"value"}, "leaky_relu": {"alpha"}, "clamp": {"min", "max"}}
 _F32_MAX = 3.4028234e38
 
@@ -31,6 +34,11 @@ class Step:
     def parameters(self) -> dict[str, float]:
         # Adding 0.0 makes 1 and 1.0, and 0.0 and -0.0, one key.
         return {k: v + 0.0 for k, v in asdict(self).items() if k != "op" and v is not None}
+
+    @property
+    def bounds(self) -> tuple[float | None, float | None]:
+        """Of a relu or a clamp."""
+        return (0, None) if self.op == "relu" else (self.min, self.max)
 
     def to_json(self) -> str | dict[str, Any]:
         return {"op": self.op, **self.parameters} if self.parameters else self.op

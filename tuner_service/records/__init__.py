@@ -1,6 +1,7 @@
 """The plain data that the layers hand to each other, and that the store keeps."""
 
 from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
+from .module import Module
 from .outcome import Evidence, Timing, Trial, TrialStatus, Winner, WinnerStatus
 from .request import Options
 from .target import Backend, Target
@@ -12,6 +13,7 @@ __all__ = [
     "Entry",
     "Evidence",
     "Knobs",
+    "Module",
     "Options",
     "Stage",
     "Target",

@@ -82,7 +82,9 @@ class Winner:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        evidence: dict[str, Any] = data["evidence"] | {"applied": tuple(data["evidence"]["applied"])}
+        evidence: dict[str, Any] = data["evidence"] | {
+            "applied": tuple(data["evidence"]["applied"])
+        }
         parts: dict[str, Any] = {
             "candidate": Candidate.from_json(data["candidate"]),
             "baseline": Timing(**data["baseline"]),

@@ -1,0 +1,80 @@
+"""Compiles one candidate, and proves that the compiler used it."""
+
+import hashlib
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
+
+from .invoke import CompileError, CompileTimeout, run_compiler
+from .spec import Spec
+
+DUMP_CONFIGS = "--iree-hal-dump-executable-configurations-to"
+_LOWERING = re.compile(r"lowering_config = (#\w+\.lowering_config<.*?>), translation_info = ")
+
+
+def build(
+    source: str,
+    target: Target,
+    candidate: Candidate,
+    *,
+    repeat: int = 1,
+    scratch: Path | None = None,
+    timeout_s: float = 600,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> Module | Trial:
+    """A failure is a trial with its reason. `repeat` runs each dispatch so often in one call."""
+    started = time.monotonic()
+
+    def failed(status: TrialStatus, message: str) -> Trial:
+        return Trial(candidate.knobs, status, message=message, compile_s=time.monotonic() - started)
+
+    folder = Path(tempfile.mkdtemp(prefix="tuner-", dir=scratch))
+    try:
+        spec = Spec(target, candidate.entries)
+        spec.write(folder)
+        # Paths end up in the binaries, so relative ones let equal kernels have equal digests.
+        arguments = [
+            *(spec.flags() if candidate.entries else target.flags),
+            f"--iree-hal-benchmark-dispatch-repeat-count={repeat}",
+            f"{DUMP_CONFIGS}=configs",
+            "--iree-hal-dump-executable-binaries-to=binaries",
+            "--mlir-disable-threading",
+            "-o=module.vmfb",
+        ]
+        run_compiler(
+            arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
+        )
+        if missing := not_applied(candidate.entries, folder / "configs"):
+            return failed("not_applied", f"the compiler did not use it for {missing[0].signature}")
+        vmfb = (folder / "module.vmfb").read_bytes()
+        binaries = [path.read_bytes() for path in sorted(folder.glob("binaries/*"))]
+        digest = hashlib.sha256(b"".join(binaries) or vmfb).hexdigest()[:16]
+        return Module(candidate, vmfb, digest, time.monotonic() - started, repeat)
+    except CompileTimeout as error:
+        return failed("timeout", str(error))
+    except CompileError as error:
+        return failed("compile_error", str(error))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def not_applied(entries: Sequence[Entry], dump_folder: Path) -> list[Entry]:
+    """The entries without a trace in the dump. IREE ignores a spec without a word."""
+    dumps = [_without_aliases(path.read_text()) for path in dump_folder.glob("*.mlir")]
+    return [entry for entry in entries if not any(_shows(entry, dump) for dump in dumps)]
+
+
+def _shows(entry: Entry, dump: str) -> bool:
+    lines = [line for line in dump.splitlines() if entry.marker in line]
+    wanted = _LOWERING.search(entry.config)
+    return any(wanted is None or f"lowering_config = {wanted[1]}" in line for line in lines)
+
+
+def _without_aliases(dump: str) -> str:
+    aliases = dict(re.findall(r"^(#config\d*) = (.*)$", dump, re.M))
+    return re.sub(r"#config\d*\b", lambda name: aliases.get(name[0], name[0]), dump)

@@ -1,0 +1,143 @@
+"""Ops on whole tensors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from ..text import Writer, affine_map, commas, shaped
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def type(self) -> str:
+        return shaped("tensor", self.shape, self.dtype)
+
+
+Axes = Sequence[int]
+
+
+class TensorWriter(Writer):
+    def tensor(self, text: str, shape: Sequence[int], dtype: str) -> Tensor:
+        """`text` ends where the result's type begins."""
+        return Tensor(self.op(f"{text} {shaped('tensor', shape, dtype)}"), tuple(shape), dtype)
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
+        return self.tensor("tensor.empty() :", shape, dtype)
+
+    def zeros(self, shape: Sequence[int], dtype: str) -> Tensor:
+        zero, empty = self.constant(0, dtype), self.empty(shape, dtype)
+        text = f"linalg.fill ins({zero} : {dtype}) outs({empty.name} : {empty.type}) ->"
+        return self.tensor(text, shape, dtype)
+
+    def reshape(self, source: Tensor, shape: Sequence[int]) -> Tensor:
+        if source.shape == tuple(shape):
+            return source
+        if groups := _reassociation(shape, source.shape):
+            text = f"tensor.collapse_shape {source.name} {groups} : {source.type} into"
+        elif groups := _reassociation(source.shape, shape):
+            text = (
+                f"tensor.expand_shape {source.name} {groups} output_shape {list(shape)}"
+                f" : {source.type} into"
+            )
+        else:
+            return self.reshape(self.reshape(source, [prod(shape)]), shape)
+        return self.tensor(text, shape, source.dtype)
+
+    def pad(self, source: Tensor, low: Sequence[int], high: Sequence[int]) -> Tensor:
+        if not any((*low, *high)):
+            return source
+        shape = tuple(map(sum, zip(low, source.shape, high, strict=True)))
+        zero, result = self.constant(0, source.dtype), Tensor(self.name(), shape, source.dtype)
+        head = f"{result.name} = tensor.pad {source.name} low{list(low)} high{list(high)}"
+        with self.region(head, f": {source.type} to {result.type}"):
+            self.line(f"^bb0({commas(f'{self.name()}: index' for _ in shape)}):")
+            self.line(f"tensor.yield {zero} : {source.dtype}")
+        return result
+
+    def slice(self, source: Tensor, offsets: Sequence[int], shape: Sequence[int]) -> Tensor:
+        if source.shape == tuple(shape):
+            return source
+        box = f"{list(offsets)} {list(shape)} {[1] * len(shape)}"
+        text = f"tensor.extract_slice {source.name}{box} : {source.type} to"
+        return self.tensor(text, shape, source.dtype)
+
+    def insert(
+        self, part: Tensor, whole: Tensor, offsets: Sequence[int], strides: Sequence[int]
+    ) -> Tensor:
+        box = f"{list(offsets)} {list(part.shape)} {list(strides)}"
+        text = f"tensor.insert_slice {part.name} into {whole.name}{box} : {part.type} into"
+        return self.tensor(text, whole.shape, whole.dtype)
+
+    def generic(
+        self,
+        inputs: Sequence[Tensor],
+        output: Tensor,
+        maps: Sequence[str],
+        reductions: Sequence[bool],
+        body: Callable[..., str],
+    ) -> Tensor:
+        """`body` gets one element of each input and of the output, and returns the new one."""
+        result = Tensor(self.name(), output.shape, output.dtype)
+        kinds = commas('"reduction"' if reduces else '"parallel"' for reduces in reductions)
+        head = (
+            f"{result.name} = linalg.generic "
+            f"{{indexing_maps = [{commas(maps)}], iterator_types = [{kinds}]}} "
+            f"{operands('ins', inputs)}{operands('outs', [output])}"
+        )
+        with self.region(head.rstrip(), f"-> {output.type}"):
+            elements = {self.name(): tensor.dtype for tensor in (*inputs, output)}
+            self.line(f"^bb0({commas(f'{name}: {dtype}' for name, dtype in elements.items())}):")
+            self.line(f"linalg.yield {body(*elements)} : {output.dtype}")
+        return result
+
+    def map(
+        self,
+        inputs: Sequence[tuple[Tensor, Axes]],
+        output: Tensor,
+        body: Callable[..., str],
+        reductions: int = 0,
+    ) -> Tensor:
+        """A generic over the output's axes, then the reductions. Inputs name their loops."""
+        rank = len(output.shape)
+        loops = [*(axes for _, axes in inputs), range(rank)]
+        maps = [affine_map(rank + reductions, (f"d{axis}" for axis in axes)) for axes in loops]
+        kinds = [False] * rank + [True] * reductions
+        return self.generic([tensor for tensor, _ in inputs], output, maps, kinds, body)
+
+    def transpose(self, source: Tensor, order: Axes) -> Tensor:
+        shape = [source.shape[axis] for axis in order]
+        moved = [axis for axis in order if source.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(source, shape)
+        loops = [order.index(axis) for axis in range(len(order))]
+        return self.map([(source, loops)], self.empty(shape, source.dtype), lambda item, _: item)
+
+    def positions(self, rank: int) -> list[str]:
+        return [self.op(f"linalg.index {axis} : index") for axis in range(rank)]
+
+    def extract(self, source: Tensor, position: Sequence[str]) -> str:
+        return self.op(f"tensor.extract {source.name}[{commas(position)}] : {source.type}")
+
+
+def operands(keyword: str, tensors: Sequence[Tensor]) -> str:
+    names, types = commas(t.name for t in tensors), commas(t.type for t in tensors)
+    return f"{keyword}({names} : {types}) " if tensors else ""
+
+
+def _reassociation(coarse: Sequence[int], fine: Sequence[int]) -> list[list[int]] | None:
+    """Which axes of `fine` make up each axis of `coarse`, if it is a plain merge of them."""
+    groups: list[list[int]] = []
+    axes = list(range(len(fine)))
+    for size in coarse:
+        groups.append([])
+        while axes and (not groups[-1] or prod(fine[axis] for axis in groups[-1]) < size):
+            groups[-1].append(axes.pop(0))
+        if not groups[-1] or prod(fine[axis] for axis in groups[-1]) != size:
+            return None
+    groups[-1] += axes
+    return groups

@@ -1,0 +1,167 @@
+"""What a problem computes, in NumPy alone. It shares no formulation with the emitted MLIR."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import layouts
+from .conv import Conv, Operand, Role
+from .dtypes import INTEGER_RANGE, is_integer
+from .steps import ROUNDING_RANGE, Step
+
+Array = NDArray[Any]
+
+
+def reference(conv: Conv, arguments: Sequence[Array]) -> Array:
+    """Arguments and result hold values: floats as float32, integers as int32."""
+    return finish(conv, sums(conv, arguments), arguments)
+
+
+def sums(conv: Conv, arguments: Sequence[Array]) -> Array:
+    """The result before its epilogue and rounding, in float64."""
+    extras = iter(arguments[2:])
+    given = {
+        operand.role: _steps(operand, values, extras)
+        for operand, values in zip(conv.operands[:2], arguments, strict=False)
+    }
+    return _sparse(conv, given) if conv.blocks else _dense(conv, given)
+
+
+def finish(conv: Conv, totals: Array, arguments: Sequence[Array]) -> Array:
+    result = conv.operands[2]
+    count = sum(step.tensor is not None for step in result.steps)
+    if is_integer(conv.dtype):
+        totals = totals.astype(np.int64).astype(np.int32)
+    return _steps(result, totals, iter(arguments[len(arguments) - count :]))
+
+
+def round_to(values: Array, dtype: str) -> Array:
+    """The nearest values of a type. Integers saturate."""
+    if is_integer(dtype):
+        return np.asarray(np.clip(values, *INTEGER_RANGE[dtype]), np.int32)
+    with np.errstate(over="ignore"):
+        values = np.ascontiguousarray(values, np.float32)
+        if dtype == "f16":
+            return values.astype(np.float16).astype(np.float32)
+    if dtype == "bf16":
+        bits = values.view(np.uint32)
+        nearest_even: Array = (bits + 0x7FFF + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)
+        return nearest_even.view(np.float32)
+    return values
+
+
+def _steps(operand: Operand, values: Array, extras: Iterator[Array]) -> Array:
+    values = values.astype(np.int32 if is_integer(operand.dtype) else np.float32, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for step in operand.steps:
+            if step.tensor:
+                other = next(extras) if step.tensor == "full" else _spread(operand, next(extras))
+                values = values * other if step.op == "scale" else values + other
+            else:
+                values = _constant_step(step, values)
+    return round_to(values, operand.dtype)
+
+
+def _spread(operand: Operand, per_channel: Array) -> Array:
+    axes = operand.channel_axes
+    shape = [operand.shape[axis] for axis in axes] + [1] * (len(operand.shape) - len(axes))
+    return np.moveaxis(per_channel.reshape(shape), range(len(axes)), axes)
+
+
+def _constant_step(step: Step, values: Array) -> Array:
+    if step.value is not None:
+        return _scaled(values, step.value)
+    if step.alpha is not None:
+        return np.where(values < 0, _scaled(values, step.alpha), values)
+    low, high = (None if bound is None else values.dtype.type(bound) for bound in step.bounds)
+    return np.asarray(np.clip(values, low, high))
+
+
+def _scaled(values: Array, factor: float) -> Array:
+    scaled = values.astype(np.float32) * np.float32(factor)
+    if values.dtype == np.float32:
+        return scaled
+    return np.asarray(np.clip(np.rint(scaled), *ROUNDING_RANGE), np.int32)
+
+
+def _order(conv: Conv, role: Role) -> str:
+    spatial = layouts.spatial_axes(conv.rank)
+    return spatial + "GIO" if role == "w" else f"GN{spatial}C"
+
+
+def _standard(layout: str, order: str, sizes: dict[str, int], values: Array) -> Array:
+    layout = layouts.with_group(layout)
+    values = values.reshape([sizes[axis] for axis in layout])
+    return values.transpose([layout.index(axis) for axis in order])
+
+
+def _views(conv: Conv, given: dict[Role, Array]) -> tuple[dict[Role, Array], Array]:
+    """All three tensors in a fixed axis order, and the zeroed result that one is a view of."""
+    result = conv.operands[2]
+    totals = np.zeros(result.shape)
+    return {
+        role: values
+        if role == "w" and conv.blocks
+        else _standard(conv.layout(role), _order(conv, role), conv.sizes(role), values)
+        for role, values in (given | {result.role: totals}).items()
+    }, totals
+
+
+def _dense(conv: Conv, given: dict[Role, Array]) -> Array:
+    views, totals = _views(conv, given)
+    views[conv.operands[2].role][...] = _correlate(conv, views["x"], views["w"], views["y"])
+    return totals
+
+
+def _sparse(conv: Conv, given: dict[Role, Array]) -> Array:
+    views, totals = _views(conv, given)
+    start = 0
+    for block in conv.blocks:
+        sizes = conv.sizes("w") | {"I": len(block.inputs), "O": len(block.outputs)}
+        flat = views["w"][start : (start := start + prod(sizes.values()))]
+        w = _standard(conv.filter_layout, _order(conv, "w"), sizes, flat)
+        inputs, outputs = list(block.inputs), list(block.outputs)
+        part = _correlate(conv, views["x"][..., inputs], w, views["y"][..., outputs])
+        if conv.direction == "fwd":
+            views["y"][..., outputs] += part
+        elif conv.direction == "dgrad":
+            views["x"][..., inputs] += part
+        else:
+            w[...] = part
+    return totals
+
+
+def _correlate(conv: Conv, x: Array, w: Array, y: Array) -> Array:
+    """One matrix product per tap. Of the tensor that it computes, it reads only the shape."""
+    x, w, y = (np.array(each, np.float64, order="C") for each in (x, w, y))
+    result = {"fwd": y, "dgrad": x, "wgrad": w}[conv.direction]
+    result[...] = 0
+    for tap in product(*map(range, conv.kernel_size)):
+        boxes = [_overlap(conv, axis, position) for axis, position in enumerate(tap)]
+        xs = x[:, :, *(box[0] for box in boxes)]
+        ys = y[:, :, *(box[1] for box in boxes)]
+        if not ys.size:
+            continue
+        if conv.direction == "fwd":
+            ys += (_rows(xs) @ w[tap]).reshape(ys.shape)
+        elif conv.direction == "dgrad":
+            xs += (_rows(ys) @ w[tap].mT).reshape(xs.shape)
+        else:
+            w[tap] = _rows(xs).mT @ _rows(ys)
+    return result
+
+
+def _rows(values: Array) -> Array:
+    return values.reshape(values.shape[0], -1, values.shape[-1])
+
+
+def _overlap(conv: Conv, axis: int, tap: int) -> tuple[slice, slice]:
+    """The positions of x and of y that one tap joins, leaving out the padding."""
+    stride, shift = conv.stride[axis], tap * conv.dilation[axis] - conv.pad_left[axis]
+    first = max(-(shift // stride), 0)
+    end = max(min((conv.input_size[axis] - 1 - shift) // stride + 1, conv.output_size[axis]), first)
+    return slice(first * stride + shift, end * stride + shift, stride), slice(first, end)

@@ -1,0 +1,98 @@
+"""What runs inside the child process: one problem's data on one device."""
+
+import pickle
+import sys
+import time
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from tuner_service.files import write_atomically
+from tuner_service.problem import Conv
+from tuner_service.problem.reference import Array
+from tuner_service.records import Timing
+
+from . import timing
+from .cases import Case, make_case
+from .machine import Machine, Program
+
+
+class Bench:
+    """Modules take the problem's arguments and then a buffer for the result."""
+
+    def __init__(self, uri: str, threads: int | None, conv: Conv, scratch: Path) -> None:
+        self._machine = Machine(uri, threads)
+        self._conv, self._scratch = conv, scratch
+        self._case = self._load_case(real=False)
+        self._arguments = self._upload(self._case)
+
+    def measure(self, vmfb: bytes, repeat: int, best_us: float) -> Timing | str:
+        """Its time, or what is wrong with its result."""
+        program = self._machine.load(vmfb)
+        got, first_s = self._run(program, self._case, self._arguments)
+        if wrong := self._case.mismatch(got):
+            return wrong
+        return timing.time_trial(partial(_timer, program, repeat), first_s / repeat, best_us / 1e6)
+
+    def race(self, modules: list[bytes], repeat: int, seconds: float) -> list[Timing]:
+        programs = [self._machine.load(vmfb) for vmfb in modules]
+        result = self._machine.upload(self._case.poison, self._conv.output_dtype)
+        for program in programs:
+            program.bind([*self._arguments, result.get_buffer()])
+        return timing.race([partial(_timer, program, repeat) for program in programs], seconds)
+
+    def prepare_real_values(self) -> None:
+        self._load_case(real=True)
+
+    def verify(self, vmfb: bytes) -> float | str:
+        """Its largest error on real-valued data, or what is wrong."""
+        case = self._load_case(real=True)
+        got, _ = self._run(self._machine.load(vmfb), case, self._upload(case))
+        return case.mismatch(got) or case.error(got)
+
+    def _run(self, program: Program, case: Case, arguments: list[Any]) -> tuple[Array, float]:
+        result = self._machine.upload(case.poison, self._conv.output_dtype)
+        program.bind([*arguments, result.get_buffer()])
+        started = time.perf_counter()
+        program.call()
+        seconds = time.perf_counter() - started
+        return self._machine.download(result, self._conv.output_dtype), seconds
+
+    def _upload(self, case: Case) -> list[Any]:
+        pairs = zip(case.arguments, self._conv.arguments, strict=True)
+        return [self._machine.upload(values, dtype) for values, (_, dtype) in pairs]
+
+    def _load_case(self, real: bool) -> Case:
+        """Kept on disk, so that the child that follows a crash need not compute it again."""
+        path = self._scratch / f"{self._conv.key}-{'real' if real else 'integer'}.case"
+        if path.exists():
+            case: Case = pickle.loads(path.read_bytes())
+        else:
+            case = make_case(self._conv, real=real)
+            write_atomically(path, pickle.dumps(case))
+        return case
+
+
+def _timer(program: Program, repeat: int, calls: int) -> float:
+    return program.seconds(calls) / repeat
+
+
+def main() -> None:
+    """Answers each (method, arguments) with (succeeded, value), until the parent hangs up."""
+    parent = Connection(int(sys.argv[1]))
+    bench = None
+    while True:
+        try:
+            method, arguments = parent.recv()
+        except EOFError:
+            return
+        try:
+            if bench is None:
+                bench, value = Bench(*arguments), None
+            else:
+                value = getattr(bench, method)(*arguments)
+        except Exception as error:
+            parent.send((False, f"{type(error).__name__}: {error}"[:600]))
+            return
+        parent.send((True, value))

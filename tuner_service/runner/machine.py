@@ -1,0 +1,80 @@
+"""One device, through IREE's runtime. Buffers stay on the device between calls."""
+
+import time
+from typing import Any
+
+import iree.runtime as rt
+import numpy as np
+
+from tuner_service.problem.reference import Array
+
+from .cases import decode, encode
+
+_ELEMENTS = {
+    "f32": "FLOAT_32",
+    "f16": "FLOAT_16",
+    "bf16": "BFLOAT_16",
+    "i8": "INT_8",
+    "i32": "INT_32",
+}
+
+
+class Machine:
+    def __init__(self, uri: str, threads: int | None = None) -> None:
+        if uri.startswith("local-task") and threads:
+            rt.flags.parse_flags(f"--task_topology_max_group_count={threads}")
+        self._device = rt.get_device(uri)
+        self._instance = rt.VmInstance()
+        self._hal = rt.create_hal_module(self._instance, self._device)
+
+    def upload(self, values: Array, dtype: str) -> Any:
+        return self._device.allocator.allocate_buffer_copy(
+            memory_type=rt.MemoryType.DEVICE_LOCAL,
+            allowed_usage=rt.BufferUsage.DEFAULT,
+            device=self._device,
+            buffer=encode(values, dtype),
+            element_type=getattr(rt.HalElementType, _ELEMENTS[dtype]),
+        )
+
+    def download(self, view: Any, dtype: str) -> Array:
+        """Through a staging buffer: `DeviceArray.to_host` fails on Vulkan."""
+        staging = self._device.allocator.allocate_buffer(
+            memory_type=int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE),
+            allowed_usage=int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED),
+            allocation_size=view.get_buffer().byte_length(),
+        )
+        semaphore = self._device.create_semaphore(0)
+        start, done = (rt.HalFence.create_at(semaphore, step) for step in (0, 1))
+        self._device.queue_copy(view.get_buffer(), staging, start, done)
+        done.wait()
+        data = np.array(staging.map().asarray([view.byte_length], np.dtype(np.uint8)))
+        return decode(data, dtype).reshape(view.shape)
+
+    def load(self, vmfb: bytes, function: str = "main") -> "Program":
+        module = rt.VmModule.copy_buffer(self._instance, vmfb)
+        context = rt.VmContext(self._instance, modules=[self._hal, module])
+        return Program(context, module.lookup_function(function))
+
+
+class Program:
+    def __init__(self, context: Any, function: Any) -> None:
+        self._context, self._function = context, function
+        self._arguments = rt.VmVariantList(0)
+
+    def bind(self, arguments: list[Any]) -> None:
+        self._arguments = rt.VmVariantList(len(arguments))
+        for argument in arguments:
+            self._arguments.push_ref(argument)
+
+    def call(self) -> list[Any]:
+        """Returns when the device has finished."""
+        results = rt.VmVariantList(1)
+        self._context.invoke(self._function, self._arguments, results)
+        return [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
+
+    def seconds(self, calls: int) -> float:
+        """Per call."""
+        started = time.perf_counter()
+        for _ in range(calls):
+            self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))
+        return (time.perf_counter() - started) / calls

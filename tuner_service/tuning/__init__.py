@@ -1,0 +1,1 @@
+"""The tuning loop, the same for every device."""
