@@ -7,8 +7,9 @@ from tuner_service.problem.dtypes import accumulator
 
 from .emit.forward import multiply_add
 from .emit.tensors import Tensor, TensorWriter
+from .root import Root
 from .spec import OP
-from .text import commas
+from .text import commas, shaped
 
 Kind = Literal["convolution", "contraction"]
 PARAM = "!transform.param<i64>"
@@ -49,3 +50,22 @@ def multiplies_and_adds(dtypes: Sequence[str]) -> str:
         out.line(f"^bb0({commas(f'{each.name}: {each.type}' for each in (x, w, y))}):")
         out.map([(x, []), (w, [])], y, lambda *items: multiply_add(out, dtypes, *items))
     return out.text
+
+
+def root_op(root: Root) -> str:
+    """The op as it is emitted, before unit axes are folded: what preprocessing sees."""
+    dtypes = (*root.dtypes, root.accumulator)
+    lines = [linalg_op("convolution", dtypes, root.maps, {}), multiplies_and_adds(root.dtypes)]
+    # An unpadded input is matched whole. A padded one may reach further than the op reads.
+    for i in (1, 2) if root.is_padded else (0, 1, 2):
+        lines.append(operand_type("%op", i, root.shapes[i], dtypes[i]))
+    return "".join(lines)
+
+
+def operand_type(op: str, position: int, shape: Sequence[int], dtype: str) -> str:
+    value = f"{op}_operand{position}"
+    return (
+        f"{value} = transform.get_operand {op}[{position}] : ({OP}) -> {VALUE}\n"
+        f"transform.iree.match.cast_compatible_type {value} = {shaped('tensor', shape, dtype)}"
+        f" : {VALUE}\n"
+    )

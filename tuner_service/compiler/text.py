@@ -46,6 +46,10 @@ class Writer:
     def line(self, text: str) -> None:
         self._lines.append("  " * self._depth + text)
 
+    def lines(self, text: str) -> None:
+        for line in text.splitlines():
+            self.line(line)
+
     def op(self, text: str) -> str:
         name = self.name()
         self.line(f"{name} = {text}")
