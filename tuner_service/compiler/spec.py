@@ -35,7 +35,7 @@ class Spec:
         files = {FILES["codegen"]: self._codegen()}
         if entries := self._of("preprocessing"):
             main = f"@__transform_main(%module: {OP} {{transform.readonly}})"
-            files[FILES["preprocessing"]] = _module(entries, main, "", "")
+            files[FILES["preprocessing"]] = _module(entries, _sequence(main, _calls(entries)))
         return files
 
     @property
@@ -85,21 +85,22 @@ class Spec:
 
     def _codegen(self) -> str:
         main = (
-            f"{_ENTRY_POINT}(%function: {OP} {{transform.readonly}})"
+            f"{_ENTRY_POINT}(%function: {OP} {{transform.readonly}}) -> {OP}"
             " attributes {iree_codegen.tuning_spec_entrypoint}"
         )
         # An entry may run a pass on the function, which ends every handle to it or into it.
-        before = f"%module = transform.get_parent_op %function : ({OP}) -> {OP}\n"
-        if not self.user_spec:
-            return _module(self._of("codegen"), main, before, "")
-        head, body, tail, returns = _split_user_spec(self.user_spec)
-        after = (
-            f'%functions = transform.structured.match ops{{["func.func"]}} in %module'
-            f" : ({OP}) -> {OP}\n"
-            f"{'%theirs = ' if returns else ''}transform.include @user_kernel_config"
-            f" failures(suppress) (%functions) : ({OP}) -> ({OP if returns else ''})\n"
-        )
-        return head + _module(self._of("codegen"), main, before, after, body) + tail
+        body = f"%module = transform.get_parent_op %function : ({OP}) -> {OP}\n"
+        body += _calls(self._of("codegen")) + _functions("%ours")
+        head = theirs = tail = ""
+        if self.user_spec:
+            head, theirs, tail, returns = _split_user_spec(self.user_spec)
+            body += (
+                f"{'%theirs = ' if returns else ''}transform.include @user_kernel_config"
+                f" failures(suppress) (%ours) : ({OP}) -> ({OP if returns else ''})\n"
+                f"{_functions('%both')}"
+            )
+        entry_point = _sequence(main, body, "%both" if self.user_spec else "%ours")
+        return head + _module(self._of("codegen"), entry_point, theirs) + tail
 
 
 def spec_for(target: Target, winners: Iterable[Winner]) -> Spec:
@@ -111,28 +112,34 @@ def spec_for(target: Target, winners: Iterable[Winner]) -> Spec:
     return Spec(target, [chosen[key] for key in sorted(chosen)])
 
 
-def _module(entries: Sequence[Entry], main: str, before: str, after: str, more: str = "") -> str:
-    symbols, calls = [], []
-    for entry in entries:
-        name, argument = entry.marker, f"{OP} {{transform.readonly}}"
-        matcher = _sequence(
-            f"@match_{name}(%op: {argument}) -> {OP}", entry.matcher, f" %op : {OP}"
-        )
-        collect = f"%ops = transform.collect_matching @match_{name} in %module : ({OP}) -> {OP}\n"
-        action = _sequence(f"@apply_{name}(%module: {argument})", collect + entry.config)
-        text = f"// {entry.signature}\n{entry.definitions}{matcher}{action}\n"
-        symbols.append(text.replace(MARKER, name))
-        calls.append(
-            f"transform.include @apply_{name} failures(propagate) (%module) : ({OP}) -> ()\n"
-        )
-    body = indent("".join(symbols) + _sequence(main, before + "".join(calls) + after), "  ")
-    return f"module attributes {{transform.with_named_sequence}} {{\n{more}{body}}}\n"
+def _module(entries: Sequence[Entry], entry_point: str, theirs: str = "") -> str:
+    body = indent("".join(map(_symbols, entries)) + entry_point, "  ")
+    return f"module attributes {{transform.with_named_sequence}} {{\n{theirs}{body}}}\n"
+
+
+def _symbols(entry: Entry) -> str:
+    argument = f"{OP} {{transform.readonly}}"
+    matcher = _sequence(f"@match_{MARKER}(%op: {argument}) -> {OP}", entry.matcher, "%op")
+    collect = f"%ops = transform.collect_matching @match_{MARKER} in %module : ({OP}) -> {OP}\n"
+    action = _sequence(f"@apply_{MARKER}(%module: {argument})", collect + entry.config)
+    text = f"// {entry.signature}\n{entry.definitions}{matcher}{action}\n"
+    return text.replace(MARKER, entry.marker)
+
+
+def _calls(entries: Sequence[Entry]) -> str:
+    return "".join(
+        f"transform.include @apply_{entry.marker} failures(propagate) (%module) : ({OP}) -> ()\n"
+        for entry in entries
+    )
+
+
+def _functions(name: str) -> str:
+    return f'{name} = transform.structured.match ops{{["func.func"]}} in %module : ({OP}) -> {OP}\n'
 
 
 def _sequence(head: str, body: str, yielded: str = "") -> str:
-    return (
-        f"transform.named_sequence {head} {{\n{indent(body, '  ')}  transform.yield{yielded}\n}}\n"
-    )
+    end = f"transform.yield {yielded} : {OP}" if yielded else "transform.yield"
+    return f"transform.named_sequence {head} {{\n{indent(body + end, '  ')}\n}}\n"
 
 
 def _split_user_spec(text: str) -> tuple[str, str, str, bool]:

@@ -1,6 +1,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 Knobs = dict[str, int | str]
@@ -31,7 +32,7 @@ class Entry:
     definitions: str = ""
     """Symbols that a preprocessing config refers to."""
 
-    @property
+    @cached_property
     def marker(self) -> str:
         """A name that shows in the compiler's dumps only if the entry was applied."""
         return f"tuned_{_digest(asdict(self))}"
