@@ -70,8 +70,8 @@ def main() -> None:
             if total != written:
                 sys.exit(f"the log has {written:,} commands, but {total:,} were counted")
             print(
-                f"{options.lines:,} lines, {share:.0%} commands: {seconds:.2f} s ({cpu:.2f} s CPU), "
-                f"{megabytes:.0f} MB (target for 1,000,000 lines: under 10 s and 300 MB)"
+                f"{options.lines:,} lines, {share:.0%} commands: {seconds:.2f} s "
+                f"({cpu:.2f} s CPU), {megabytes:.0f} MB (target for a million: under 10 s and 300 MB)"
             )
     line = f"{PREFIX} {commands(1, random.Random(0))[0]}"
     runs = [run(line) for _ in range(7)]

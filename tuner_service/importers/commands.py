@@ -42,18 +42,16 @@ _PLAIN = str.maketrans(
 
 
 def find(line: str) -> list[Command]:
-    commands = []
+    commands: list[Command] = []
     start = 0
-    while found := _next(line, start):
+    while start < len(line) and (found := _next(line, start)):
         dialect, begin = found
-        prefix = line[max(start, begin - limits.MAX_COMMAND) : begin]
-        if start and "#" in prefix:
+        prefix = line[start:begin]
+        if start and "#" in line[start - 1 : begin]:
             break
         text = _arguments(line[begin : begin + limits.MAX_COMMAND + 1], prefix)
         commands.append((dialect, text, _caller(prefix)))
-        start = begin + max(len(text), 1)
-        if start >= len(line) or len(text) > limits.MAX_COMMAND:
-            break
+        start = begin + len(text) + 1
     if commands or "-" not in line:
         return commands
     if _ONLY_FLAGS.match(line):
@@ -82,9 +80,10 @@ def parse(command: Command, warn: Warn) -> list[Item]:
 
 def _next(line: str, start: int) -> tuple[Dialect, int] | None:
     """The next command's dialect, and where its arguments begin."""
-    if match := _PROGRAM.search(line, start):
+    # Looking for a word is far quicker than a pattern, and most lines of a log have none.
+    if ("river" in line or "ckProfiler" in line) and (match := _PROGRAM.search(line, start)):
         return _PROGRAMS[match[1]], match.end()
-    if not (match := _BARE.search(line, start)):
+    if "conv" not in line or not (match := _BARE.search(line, start)):
         return None
     begin = match.start()
     if begin and (line[begin - 1].isalnum() or line[begin - 1] in "_-/."):
@@ -100,7 +99,7 @@ def _next(line: str, start: int) -> tuple[Dialect, int] | None:
 
 def _arguments(rest: str, prefix: str) -> str:
     """Up to a redirection, a pipe, a comment, or the end of the quotes around the command."""
-    for quote in '"`':
+    for quote in '"', "`":
         if quote in prefix and prefix.count(quote) % 2:
             rest = rest.partition(quote)[0]
     end = _END.search(rest)

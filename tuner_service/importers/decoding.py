@@ -4,12 +4,14 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 from . import limits
 from .collector import UnreadableError
 
 Lines = Iterator[tuple[int, str]]
+COMMENTS = ("#", "//")
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = {
@@ -21,6 +23,7 @@ _MARKS = {
 }
 _CONTROL = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
 _INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\ufeff\u200b-\u200f\u2060\x00\x1a]")
+_FENCE = re.compile(r"\s*```\w*\s*")
 _FALLBACK = "tuner_service.cp1252"
 
 
@@ -80,16 +83,14 @@ def lines(source: Source, encoding: str) -> Lines:
     # Among line feeds, a lone carriage return is a progress bar and starts no new line.
     newline = "\n" if "\n" in source.head.decode(encoding, _FALLBACK).rstrip() else None
     text = io.TextIOWrapper(io.BufferedReader(source, 2**16), encoding, _FALLBACK, newline)
-    number = 0
-    while line := text.readline(limits.MAX_LINE + 1):
-        number += 1
+    for number, line in enumerate(iter(partial(text.readline, limits.MAX_LINE + 1), ""), 1):
         if len(line) > limits.MAX_LINE:
             raise UnreadableError(f"the line is over {limits.MAX_LINE:,} characters", number)
         if not line.isascii() or "\x1b" in line or "\0" in line or "\x1a" in line:
             line = _INVISIBLE.sub("", line)
-        yield number, line.rstrip("\r\n")
+        yield number, "" if "```" in line and _FENCE.fullmatch(line) else line.rstrip("\r\n")
 
 
 def is_blank_or_comment(line: str) -> bool:
     start = line.lstrip()
-    return not start or start.startswith(("#", "//"))
+    return not start or start.startswith(COMMENTS)

@@ -95,9 +95,11 @@ def _json_start(texts: list[str]) -> int | None:
 
 def _is_json_lines(texts: list[str]) -> bool:
     first = texts[0].strip()
-    if first == "{" or first.startswith(("[", "/*")) or first.endswith("["):
+    if json_text.is_object(first):
+        return True
+    if first == "{" or first.startswith(("[", "/*")):
         return False
     # The first line may be the broken one, so the next few count too.
-    return any(
-        json_text.is_object(line) for line in texts[:5] if line is texts[0] or line[0] == "{"
-    )
+    if any(line.rstrip().endswith("[") for line in texts[:5]):
+        return False
+    return any(line[0] == "{" and json_text.is_object(line) for line in texts[1:5])

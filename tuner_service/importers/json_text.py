@@ -58,9 +58,7 @@ def read_line(number: int, line: str, collector: Collector) -> None:
     else:
         try:
             _read_text(_plain(line), number, collector)
-        except UnreadableError as error:
-            if not isinstance(error.__cause__, InputError):
-                raise
+        except _InvalidError as error:
             collector.fail(number, str(error))
 
 
@@ -72,7 +70,10 @@ def read_document(lines: Lines, collector: Collector) -> None:
         if (size := size + len(line) + 1) > limits.MAX_LINE:
             cause = f"the JSON document is over {limits.MAX_LINE:,} characters: use JSON Lines"
             raise UnreadableError(cause)
-    _read_text(_plain("\n".join(parts)), first, collector)
+    try:
+        _read_text(_plain("\n".join(parts)), first, collector)
+    except _InvalidError as error:
+        raise UnreadableError(str(error), first + error.line - 1) from None
 
 
 def _plain(text: str) -> str:
@@ -82,14 +83,11 @@ def _plain(text: str) -> str:
 
 
 def _read_text(text: str, first: int, collector: Collector) -> None:
-    line, counted = first, 0
-    try:
-        for position, value in _values(text):
-            line, counted = line + text.count("\n", counted, position), position
-            for entry in _entries(value):
-                collector.read(line, _parse_entry, entry)
-    except _InvalidError as error:
-        raise UnreadableError(str(error), first + error.line - 1) from error
+    line, previous = first, 0
+    for position, value in list(_values(text)):
+        line, previous = line + text.count("\n", previous, position), position
+        for entry in _entries(value):
+            collector.read(line, _parse_entry, entry)
 
 
 class _InvalidError(InputError):

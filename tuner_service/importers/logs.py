@@ -2,7 +2,7 @@
 
 from . import commands, hlo, json_text, limits
 from .collector import Collector
-from .decoding import Lines, is_blank_or_comment
+from .decoding import COMMENTS, Lines
 
 # Of POSIX shells, cmd.exe and PowerShell.
 _CONTINUATIONS = ("\\", " ^", " `")
@@ -14,7 +14,7 @@ def read(lines: Lines, collector: Collector) -> None:
     for number, line in _statements(lines):
         if module.take(number, line):
             continue
-        if json_text.looks_like_problem(line):
+        if line[0] == "{" and json_text.looks_like_problem(line):
             json_text.read_line(number, line, collector)
             continue
         found = commands.find(line)
@@ -35,9 +35,9 @@ def _statements(lines: Lines) -> Lines:
     """Without blank lines and comments, and with continued lines joined."""
     start, pending = 0, ""
     for number, line in lines:
-        if is_blank_or_comment(line):
-            continue
         line = line.strip()
+        if not line or line.startswith(COMMENTS):
+            continue
         if pending:
             if len(pending) > limits.MAX_COMMAND or commands.starts_in(line):
                 yield start, pending

@@ -1,6 +1,5 @@
 """ONNX models. They are parsed from bytes, so no external data can be opened."""
 
-import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 
@@ -17,7 +16,6 @@ from .collector import Collector, UnreadableError, Warn
 from .onnx_shapes import Tensor
 from .reading import Item
 
-_CONVOLUTION = re.compile(r"[Cc]onv(?!er)")
 _Node = tuple[NodeProto, Mapping[str, Tensor]]
 
 
@@ -31,7 +29,7 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         symbols = onnx_shapes.bind(model, dims)
-        model = onnx_shapes.infer(model)
+        model = onnx_shapes.infer(model, trust_declared=symbols <= dims.keys())
     except Exception as error:  # ONNX's native code raises errors of many unrelated classes.
         raise UnreadableError(f"not a valid ONNX model: {error}") from None
     for name in sorted(dims.keys() - symbols):
@@ -46,12 +44,15 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
             label = node.name or next(iter(node.output), "")
             raise InputError(f"{node.op_type} node {label!r:.100}: {error}") from None
 
-    for entry in _convolutions(model.graph, ChainMap()):
+    entries = list(_convolutions(model.graph, ChainMap()))
+    closed = [f.name for f in model.functions if any(map(_holds_convolution, f.node))]
+    if not entries and not closed:
+        raise UnreadableError("the ONNX model has no convolution")
+    for entry in entries:
         collector.read(None, parse, entry)
-    for function in model.functions:
-        if any(map(_holds_convolution, function.node)):
-            cause = "has a convolution, and cannot be inlined: its opset is not the model's"
-            collector.fail(None, f"function {function.name} {cause}")
+    for name in closed:
+        cause = "has a convolution, and cannot be inlined: its opset is not the model's"
+        collector.fail(None, f"function {name} {cause}")
 
 
 def _load(data: bytes) -> ModelProto:
@@ -68,7 +69,7 @@ def _load(data: bytes) -> ModelProto:
 def _convolutions(graph: GraphProto, outer: ChainMap[str, Tensor]) -> Iterator[_Node]:
     tensors = outer.new_child(onnx_shapes.tensors(graph))
     for node in graph.node:
-        if _CONVOLUTION.search(str(node.op_type)):
+        if onnx_shapes.is_convolution(node):
             yield node, tensors
         for inner in onnx_shapes.subgraphs(node):
             yield from _convolutions(inner, tensors)

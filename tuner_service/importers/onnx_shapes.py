@@ -1,16 +1,21 @@
 """The shapes of an ONNX model's tensors. Weights are never needed, so never loaded."""
 
+import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from math import prod
+from typing import cast
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, NodeProto
+
+from . import onnx_folding
 
 Dim = int | str | None
 Tensor = tuple[int, list[Dim] | None]
 """The element type, and the sizes: known, symbolic or unknown."""
 
-_LARGEST_KEPT = 64
+_ROUNDS = 200
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -32,7 +37,7 @@ def drop_weights(model: ModelProto) -> None:
     for graph in graphs(model.graph):
         constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
         for tensor in *graph.initializer, *constants:
-            if prod(tensor.dims) > _LARGEST_KEPT:
+            if prod(tensor.dims) > onnx_folding.LARGEST:
                 for data in "raw_data", "float_data", "int32_data", "int64_data", "double_data":
                     tensor.ClearField(data)
 
@@ -54,19 +59,38 @@ def bind(model: ModelProto, dims: Mapping[str, int]) -> set[str]:
     return symbols
 
 
-def infer(model: ModelProto) -> ModelProto:
+def infer(model: ModelProto, trust_declared: bool) -> ModelProto:
     """Shapes that the file declares can date from another batch size, so they only fill gaps."""
-    declared = [_copy(value) for value in (*model.graph.value_info, *model.graph.output)]
-    del model.graph.value_info[:]
+    declared = [deepcopy(value) for value in (*model.graph.value_info, *model.graph.output)]
     del model.graph.output[:]
-    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-    known = [value for value in model.graph.value_info if _is_static(value)]
-    names = {value.name for value in known}
-    if gaps := [v for v in declared if v.name not in names and v.type.tensor_type.shape.dim]:
-        del model.graph.value_info[:]
-        model.graph.value_info.extend(known + gaps)
+    del model.graph.value_info[:]
+    model = _infer_and_fold(model)
+    known = _static(model.graph)
+    gaps = [v for v in declared if v.name not in known and v.type.tensor_type.shape.dim]
+    if not (trust_declared and gaps and _has_open_convolution(model)):
+        return model
+    kept = [value for value in model.graph.value_info if value.name in known]
+    del model.graph.value_info[:]
+    model.graph.value_info.extend(kept + gaps)
+    return _infer_and_fold(model)
+
+
+def _infer_and_fold(model: ModelProto) -> ModelProto:
+    for _ in range(_ROUNDS):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        if not _has_open_convolution(model) or not onnx_folding.fold(model, _static(model.graph)):
+            break
     return model
+
+
+def _has_open_convolution(model: ModelProto) -> bool:
+    known = {name for graph in graphs(model.graph) for name in _static(graph)}
+    nodes = (node for graph in graphs(model.graph) for node in graph.node)
+    return any(is_convolution(node) and not known.issuperset(node.input[:2]) for node in nodes)
+
+
+def is_convolution(node: NodeProto) -> bool:
+    return re.search(r"[Cc]onv(?!er)", str(node.op_type)) is not None
 
 
 def tensors(graph: GraphProto) -> dict[str, Tensor]:
@@ -81,12 +105,9 @@ def tensors(graph: GraphProto) -> dict[str, Tensor]:
     }
 
 
-def _is_static(value: ValueInfoProto) -> bool:
-    tensor = value.type.tensor_type
-    return tensor.HasField("shape") and all(dim.dim_value > 0 for dim in tensor.shape.dim)
-
-
-def _copy(value: ValueInfoProto) -> ValueInfoProto:
-    copy = ValueInfoProto()
-    copy.CopyFrom(value)
-    return copy
+def _static(graph: GraphProto) -> dict[str, list[int]]:
+    return {
+        name: cast("list[int]", sizes)
+        for name, (_, sizes) in tensors(graph).items()
+        if sizes is not None and all(isinstance(size, int) for size in sizes)
+    }

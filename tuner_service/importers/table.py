@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from unicodedata import normalize
 
 from tuner_service.errors import InputError
 
@@ -14,7 +15,8 @@ from .geometry import Fields
 from .reading import Item, counted
 
 _LATEST_HEADER = 50
-_EMPTY = ("", "-", "n/a")
+_EMPTY = ("", "-")
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _RULE = re.compile(r"[-=+:|\s]*")
 
 
@@ -75,6 +77,7 @@ def _rows(
     lines: Lines, header: Header, collector: Collector
 ) -> Iterator[tuple[int, tuple[str, ...]]]:
     numbers: list[int] = []
+    quotes: list[int] = []
 
     def body() -> Iterator[str]:
         for number, line in lines:
@@ -82,28 +85,36 @@ def _rows(
             skipped = is_blank_or_comment(line.lstrip('"')) or _RULE.fullmatch(line)
             if number > header.line and (numbers or not skipped):
                 numbers.append(number)
+                quotes.append(line.count('"'))
                 yield line + "\n"
 
     titles = tuple(cell.strip() for cell in header.cells)
     try:
         for cells in _reader(body(), header.delimiter):
             row = tuple(cell.strip() for cell in cells)
-            if len(numbers) > 1 and len(row) != len(titles):
+            if len(numbers) > 1 and (len(row) != len(titles) or sum(quotes) % 2):
                 collector.fail(numbers[0], f"an open quote runs on to line {numbers[-1]}")
             elif any(row) and row != titles:
                 yield numbers[0], row
             numbers.clear()
+            quotes.clear()
     except csv.Error as error:
         raise UnreadableError(f"not valid CSV: {error}", numbers[0]) from None
 
 
 def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
+    if _SUMMARY.fullmatch(label := next(filter(None, row))):
+        warn(f"skipped: the row {label!r} sums up the others")
+        return []
     if any(header.fields[len(row) :]) or any(row[len(header.fields) :]):
         raise InputError(f"the row has {len(row)} cells and the header {len(header.fields)}")
     values: Fields = {}
     for title, field, text in zip(header.cells, header.fields, row, strict=False):
-        if field and text.lower() not in _EMPTY:
+        if field == "batch" and text in _EMPTY:
+            warn(f"column {title.strip()} is empty, so the batch is 1")
+        elif field and text not in _EMPTY:
             try:
+                text = text if field == "name" else normalize("NFKC", text)
                 values = table_rows.value_of(field, text, header.delimiter) | values
             except InputError as error:
                 raise InputError(f"column {title.strip()}: {error}") from None

@@ -20,6 +20,7 @@ def _not_bool(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_not_bool)]
+Real = Annotated[float, BeforeValidator(_not_bool)]
 # The union is written for the schema alone: pydantic's errors for unions name every branch.
 Axes = Annotated[
     list[Whole],
@@ -47,10 +48,10 @@ class _Strict(BaseModel):
 
 class StepInput(_Strict):
     op: StepOp
-    value: float | None = Field(None, description="For scale; without it, one per channel")
-    alpha: float | None = Field(None, description="For leaky_relu")
-    min: float | None = None
-    max: float | None = None
+    value: Real | None = Field(None, description="For scale; without it, one per channel")
+    alpha: Real | None = Field(None, description="For leaky_relu")
+    min: Real | None = None
+    max: Real | None = None
 
 
 Steps = list[
@@ -145,12 +146,16 @@ def _explain(error: ValidationError) -> ProblemError:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in first["loc"])
     field = "".join(parts).lstrip(".").encode(errors="replace").decode() or "problem"
     if first["type"] == "extra_forbidden":
-        close = get_close_matches(field, Problem.model_fields, n=1)
+        inner = ("in", "out") if first["loc"][0] == "blocks" else StepInput.model_fields
+        known = inner if len(first["loc"]) > 1 else Problem.model_fields
+        close = get_close_matches(field.rpartition(".")[2], known, n=1)
         hint = f"; did you mean {close[0]}?" if close else ""
         return ProblemError(field, f"unknown field{hint}")
     if first["type"] == "missing":
         return ProblemError(field, "is required")
     value = repr(first["input"])[:60]
+    if first["type"] == "model_type":
+        return ProblemError(field, f"must be an object (got {value})")
     if first["type"] == "literal_error":
         return ProblemError(field, f"{value} is not supported; use {first['ctx']['expected']}")
     cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
