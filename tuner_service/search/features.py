@@ -5,7 +5,7 @@ import numpy as np
 from .table import Floats, Rows, Table, Value, log_size
 
 _MAX_ONE_HOT = 32
-_TOP_RANKS = 10  # The prior's order says little about rows that are this close to the top.
+TOP_RANKS = 10  # The prior's order says little about rows that are this close to the top.
 
 # What each view of a knob is expected to weigh, before any trial.
 _SWITCH, _SIZE, _POWER_OF_TWO, _EXACT_NUMBER, _NAME, _RANK = 0.5, 2.0, 0.5, 0.3, 1.0, 2.0
@@ -35,7 +35,7 @@ class Features:
         columns = [view[self._codes[knob, rows]] for knob, view in self._by_level.items()]
         if self._ordered:
             last = self._codes.shape[1]
-            columns.append(np.log1p(rows[:, None] / _TOP_RANKS) / np.log1p(last / _TOP_RANKS))
+            columns.append(np.log1p(rows[:, None] / TOP_RANKS) / np.log1p(last / TOP_RANKS))
         return np.hstack([np.empty((len(rows), 0)), *columns], dtype=np.float32)
 
 

@@ -13,6 +13,8 @@ from .table import Floats, Rows
 
 # The cost is cubic in the trials, so a long run keeps only the most telling ones.
 _FASTEST, _LATEST, _EARLIER, _FAILED, _PENDING = 90, 40, 30, 60, 32
+_SPEED_NOISE, _SUCCESS_NOISE = 0.02, 0.05
+_DOOMED_TO_SAFE = (0.1, 0.5)  # Chances of success between which the discount fades out.
 _RELEARN = 1.12  # The weights are learned again once the trials have grown by this factor.
 
 
@@ -20,8 +22,8 @@ class Model:
     """One process for speed and one for failure, since different knobs decide them."""
 
     def __init__(self, features: Features) -> None:
-        self._speed = Process(features)
-        self._success = Process(features)
+        self._speed = Process(features, _SPEED_NOISE)
+        self._success = Process(features, _SUCCESS_NOISE)
         self._learned_at = 0
 
     def gains(self, times: Mapping[int, float | None], pending: Sequence[int], at: Rows) -> Floats:
@@ -38,14 +40,18 @@ class Model:
                 self._speed.learn(tried[: len(timed)], scores)
                 if failed:
                     self._success.learn(tried, worked)
-            mean, spread = self._speed.predict(
-                np.append(tried, waiting), scores, np.append(at, waiting)
-            )
-            chance = self._success.predict(tried, worked, at)[0] if failed else 1.0
+            rows = np.append(at, waiting)
+            mean, spread = self._speed.predict(np.append(tried, waiting), scores, rows)
+            success = self._success.predict(tried, worked, rows)[0] if failed else 1
+        # Failures that are scattered at random must not put a region off limits.
+        chance = np.interp(success, _DOOMED_TO_SAFE, (0, 1))
+        # Speed often rises towards a region that fails. Scaling the gain alone would not keep the
+        # search out of it, since the gains elsewhere shrink exponentially.
+        mean = np.minimum(mean, chance * mean + (1 - chance) * np.median(scores))
         # Pending rows are taken to turn out as predicted, which spreads a batch.
         best = np.append(scores, mean[len(at) :]).max()
-        gains: Floats = _improvement(mean - best, spread)[: len(at)] * np.clip(chance, 0.01, 1) ** 3
-        return gains
+        gains: Floats = _improvement(mean - best, spread * np.maximum(chance, 0.1))
+        return gains[: len(at)]
 
 
 def _telling(times: dict[int, float]) -> list[int]:

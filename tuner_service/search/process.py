@@ -5,17 +5,18 @@ import numpy as np
 from .features import Features
 from .table import Floats, Rows
 
-_REACH = 13.0  # Scales all weights: the larger, the less one point says about another.
-_NOISE, _MIN_NOISE = 0.02, 1e-3  # As shares of the variance.
-_DOUBT = 0.7  # The deviation of the prior on each log weight. A hundred trials overfit a wide one.
+_REACH = 10.0  # Scales all weights: the larger, the less one point says about another.
+_MIN_NOISE = 1e-3
+_DOUBT = 0.6  # The deviation of the prior on each log weight. A hundred trials overfit a wide one.
 _STEPS = 8
 
 
 class Process:
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, noise: float) -> None:
+        """`noise` is the share of the variance that is expected to be chance."""
         self._features = features
         # Logarithms of the views' weights, then of the noise.
-        self._expected = np.log([*(_REACH * features.weights), _NOISE])
+        self._expected = np.log([*(_REACH * features.weights), noise])
         self._logs = self._expected.copy()
 
     def learn(self, rows: Rows, values: Floats) -> None:
