@@ -71,7 +71,7 @@ def main() -> None:
                 sys.exit(f"the log has {written:,} commands, but {total:,} were counted")
             print(
                 f"{options.lines:,} lines, {share:.0%} commands: {seconds:.2f} s "
-                f"({cpu:.2f} s CPU), {megabytes:.0f} MB (target for a million: under 10 s and 300 MB)"
+                f"({cpu:.2f} s CPU), {megabytes:.0f} MB (target: under 10 s and 300 MB)"
             )
     line = f"{PREFIX} {commands(1, random.Random(0))[0]}"
     runs = [run(line) for _ in range(7)]

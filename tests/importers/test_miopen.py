@@ -46,6 +46,7 @@ def test_defaults_and_the_last_of_a_repeated_flag():
         f"{LINE} 2>/dev/null",
         f"{LINE}  # not MIOpenDriver conv -n 64",
         f"{LINE}.",
+        f"Building MIOpenDriver now\n{LINE}\nMIOpenDriver took 5 s",
         f"Run `{LINE}` to see it",
         f'bash -c "{LINE}" -x',
         f"\x1b[32m{LINE}\x1b[0m",
@@ -135,9 +136,11 @@ def test_bias_is_fused_going_forward_and_named_going_back():
         (LINE.replace("fp16", "fp8"), "unsupported type 'convfp8'"),
         ("MIOpenDriver bnormfp16 -n 1", "unsupported operation 'bnormfp16'"),
         (f"cnvfp16 {FLAGS}", "no known command"),
+        (f"{LINE};" * 101, "more than 100 commands"),
         ("-u 2 -v 2", "final backslash"),
         (LINE + " -t 1" * 2000, "over 8,192 characters"),
     ],
+    ids=lambda text: text[-40:],
 )
 def test_bad_commands(text, expected):
     assert expected in cause(text)

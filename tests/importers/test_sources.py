@@ -18,7 +18,7 @@ KEY = "cdf52691c72a5918552729273244ee9a"
 TEXTS = {
     "json": json.dumps([PROBLEM], indent=1),
     "jsonl": json.dumps(PROBLEM),
-    "miopen": "MIOpenDriver convfp16 -n 2 -c 8 -k 12 -g 2 \\\n -H 14 -W 10 -p 1 -q 1 -u 2 -v 2 -F 1",
+    "miopen": "MIOpenDriver convfp16 -n 2 -c 8 -k 12 -g 2 \\\n-H 14 -W 10 -p 1 -q 1 -u 2 -v 2 -F 1",
     "ck": "ckProfiler grouped_conv_fwd 1 3 0 1 1 0 1 2 2 2 6 4 3 3 14 10 2 2 1 1 1 1 1 1",
     "hlo": "x = f16[2,8,14,10] parameter(0)\nw = f16[12,4,3,3] parameter(1)\n"
     "y = f16[2,12,7,5] convolution(x, w), window={size=3x3 stride=2x2 pad=1_0x1_0},\n"

@@ -57,6 +57,7 @@ def test_ranks():
     found = items("n,c,k,d,h,w,t,r,s\n1,2,3,8,9,10,1,2,3\n1,2,3,,9,10,,2,3\n1,2,3,,,10,,,3")
     assert [item.conv.kernel_size for item in found] == [(1, 2, 3), (2, 3), (3,)]
     assert found[0].conv.input_size == (8, 9, 10)
+    assert only("ic,oc,id,ih,iw,kd,kh,kw,ws\n2,3,8,9,10,1,2,3,64") == found[0].conv
 
 
 def test_same_padding_and_transposed_rows():

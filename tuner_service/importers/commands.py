@@ -9,9 +9,9 @@ from . import ckprofiler, limits, miopen
 from .collector import Warn
 from .reading import Item
 
-Dialect = Literal["miopen", "turbine", "ck", "unknown", "flags"]
+Dialect = Literal["miopen", "turbine", "ck", "fault"]
 Command = tuple[Dialect, str, str]
-"""The dialect, the arguments, and on a line of MIOpen's logger what was called."""
+"""The dialect, the arguments (of a fault: its cause), and what MIOpen's logger says was called."""
 
 _DASHES = "-\u2010-\u2015\u2212"
 _PROGRAMS: dict[str, Dialect] = {
@@ -19,14 +19,17 @@ _PROGRAMS: dict[str, Dialect] = {
     "iree-boo-driver": "turbine",
     "ckProfiler": "ck",
 }
+_UNKNOWN = f"a convolution's flags, but no known command: use {', '.join(_PROGRAMS)}"
+_MOST_IN_A_LINE = 100
 # A flag or a number must follow soon, or the line only talks about the program.
 _PROGRAM = re.compile(
     rf"({'|'.join(_PROGRAMS)})(?:\.exe)?[\"':]?\s+"
-    rf"(?=[{_DASHES}]\S*\s+[^\s|>]|\w+\s+[{_DASHES}\d$]|conv(?:b?fp\d+|int\d+)?\b|grouped_conv)"
+    rf"(?=[{_DASHES}]\S*\s+[^\s|>]|\w+\s+(?:[{_DASHES}]|[\d$]\w*\s+[\d$])"
+    r"|conv(?:b?fp\d+|int\d+)?\b|grouped_conv)"
 )
 _BARE = re.compile(
     rf"conv(?:b?f\w{{1,4}}|int\w{{1,3}})?\s+(?:\w+\s+\d+\s+)?[{_DASHES}]\S+[\s=]+\S"
-    r"|grouped_conv\w*\s+\S+\s+[\d$]"
+    r"|grouped_conv\w{0,60}\s+\S+\s+[\d$]"
 )
 _SIZES = re.compile(r"-(?:c|-in_channels)[ =]\d.{0,200}? -(?:[kH]|-in_h)[ =]\d")
 _ONLY_FLAGS = re.compile(
@@ -45,6 +48,8 @@ def find(line: str) -> list[Command]:
     commands: list[Command] = []
     start = 0
     while start < len(line) and (found := _next(line, start)):
+        if len(commands) == _MOST_IN_A_LINE:
+            return [("fault", f"more than {_MOST_IN_A_LINE} commands in one line", "")]
         dialect, begin = found
         prefix = line[start:begin]
         if start and "#" in line[start - 1 : begin]:
@@ -55,8 +60,10 @@ def find(line: str) -> list[Command]:
     if commands or "-" not in line:
         return commands
     if _ONLY_FLAGS.match(line):
-        return [("flags", "", "")]
-    return [("unknown", "", "")] if _SIZES.search(line) else []
+        return [
+            ("fault", "flags without a command: does the line above lack a final backslash?", "")
+        ]
+    return [("fault", _UNKNOWN, "")] if _SIZES.search(line) else []
 
 
 def starts_in(line: str) -> bool:
@@ -65,10 +72,8 @@ def starts_in(line: str) -> bool:
 
 def parse(command: Command, warn: Warn) -> list[Item]:
     dialect, text, caller = command
-    if dialect == "flags":
-        raise InputError("flags without a command: does the line above lack a final backslash?")
-    if dialect == "unknown":
-        raise InputError(f"a convolution's flags, but no known command: use {', '.join(_PROGRAMS)}")
+    if dialect == "fault":
+        raise InputError(text)
     if len(text) > limits.MAX_COMMAND:
         raise InputError(f"the command is over {limits.MAX_COMMAND:,} characters")
     if not (words := text.translate(_PLAIN).rstrip(" \t.,)").split()):

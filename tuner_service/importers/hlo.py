@@ -33,6 +33,7 @@ _ACTIVATIONS: dict[str, list[Any]] = {
 }
 _ATTRIBUTE = re.compile(r"\s*(?:,|(?:window|dim_labels|\w+_(?:count|kind|target|config))=)")
 _LONGEST = 2**16
+_MOST_LINES = 100
 
 
 class Module:
@@ -47,7 +48,7 @@ class Module:
         """Whether the line was part of a convolution or a custom call."""
         if self._open:
             start, text = self._open
-            if _continues(text, line):
+            if number - start < _MOST_LINES and _continues(text, line):
                 self._open = start, f"{text} {line.strip()}"
                 return True
             self.close()

@@ -43,7 +43,7 @@ def parse(words: list[str], turbine: bool, caller: str, warn: Warn) -> list[Item
     flags = Flags(words)
     axes = _axes(flags, turbine)
     transposed = _choice(flags, "mode", "conv", "trans") == "trans"
-    fields = _sizes(flags, axes) | _layouts(flags, axes) | {"dtype": DTYPES[operation]}
+    fields: Fields = _sizes(flags, axes) | _layouts(flags, axes) | {"dtype": DTYPES[operation]}
     fields["pad_left"] = fields["pad_right"] = _padding(flags, fields, transposed, warn)
     if transposed and caller and fields["groups"] > 1:
         warn("MIOpen logs a grouped -m trans with -k per group and no output padding: check both")

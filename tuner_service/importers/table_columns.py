@@ -35,7 +35,7 @@ _SINGLE = {
 PER_AXIS = {
     "input_size": "i in input image img ifmap inputsize insize imagesize",
     "output_size": "o out output ofmap outputsize outsize",
-    "kernel_size": "k f kernel filter fil kernelsize filtersize ksize kernelshape",
+    "kernel_size": "k f kernel filter fil kernelsize filtersize ks ksize kernelshape",
     "stride": "s stride strides convstride",
     "dilation": "d dil dilation dilations dilationrate",
     "padding": "p pad pads padding",
@@ -71,6 +71,7 @@ def _known_names() -> dict[str, str]:
                 for axis, words in _AXES.items()
                 for word in words
                 for name in (stem + word, word + stem)
+                if name != "ws"  # A workspace, in tables of results.
             }
     for field, stems in PER_AXIS.items():
         names |= {stem: field for stem in stems.split() if stem not in ("i", "o", "f", "in", "out")}
@@ -121,6 +122,8 @@ def _letters(names: list[str]) -> dict[str, str]:
         letters["d"] = "dilation"
     if "name" in given or "layer" in given or "layername" in given:
         letters |= {"id": "", "label": ""}
+    if deep and "ih" in given:
+        letters["id"] = "input_size.D"
     return letters
 
 
