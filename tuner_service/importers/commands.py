@@ -1,6 +1,8 @@
 """Finds driver commands in a line of a log or a script."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 from tuner_service.errors import InputError
@@ -44,7 +46,20 @@ _PLAIN = str.maketrans(
 )
 
 
-def find(line: str) -> list[Command]:
+def find(line: str) -> Sequence[Command]:
+    # MIOpen's logger repeats a few commands behind prefixes that differ only in time and rank.
+    prefix, logger, rest = line.partition("): Command [")
+    if logger and len(rest) < 1000 and '"' not in prefix:
+        return _find_logged(rest)
+    return _find(line)
+
+
+@lru_cache(maxsize=limits.MAX_PROBLEMS)
+def _find_logged(rest: str) -> Sequence[Command]:
+    return _find(f"Command [{rest}")
+
+
+def _find(line: str) -> list[Command]:
     commands: list[Command] = []
     start = 0
     while start < len(line) and (found := _next(line, start)):
