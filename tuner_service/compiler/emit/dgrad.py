@@ -10,6 +10,7 @@ from itertools import groupby, product
 from math import gcd, prod
 
 from ..root import Root, Window
+from ..text import affine_map, commas
 from .forward import ConvWriter
 from .tensors import Tensor
 
@@ -48,52 +49,73 @@ def _rows(axis: Window) -> int:
 
 
 def data_gradient(out: ConvWriter, forward: Root, dy: Tensor, w: Tensor) -> Tensor:
-    x_layout, w_layout, y_layout = forward.given_layouts
-    counts = {"N": forward.batch, "G": forward.groups}
-    dy_sizes = counts | {"C": forward.outputs} | {a: s.output for a, s in forward.spatial.items()}
-    dx_sizes = counts | {"C": forward.inputs} | {a: s.size for a, s in forward.spatial.items()}
-    # A lower-case letter is the column within a row of that axis.
-    grid_layout = "".join(a + a.lower() if a in forward.spatial else a for a in x_layout)
-    grid_sizes = dx_sizes | {a: _rows(s) for a, s in forward.spatial.items()}
-    grid_sizes |= {a.lower(): s.stride for a, s in forward.spatial.items()}
-    grid_shape = tuple(grid_sizes[a] for a in grid_layout)
-    columns = "".join(forward.spatial).lower()
-    part_layout = x_layout.replace("C", columns + "C")
-    grid = None
+    parts = []
     for chosen in product(*map(_phases, forward.windows)):
         phases = dict(zip(forward.spatial, chosen, strict=True))
-        root = replace(
-            forward,
-            inputs=forward.outputs,
-            outputs=forward.inputs * prod(p.count for p in chosen),
-            windows=tuple(p.window for p in chosen),
-            given_layouts=(y_layout, w_layout.translate(str.maketrans("OI", "IO")), x_layout),
-        )
-        source = dy
-        if any(p.skipped for p in chosen):
-            starts = [phases[a].skipped if a in phases else 0 for a in y_layout]
-            shape = [dy_sizes[a] for a in y_layout]
-            kept = [size - start for size, start in zip(shape, starts, strict=True)]
-            source = out.slice(out.reshape(dy, shape), starts, kept)
-        sums = out.convolve(root, source, _taps(out, forward, phases, w))
-        if all(s.stride == 1 for s in forward.windows):
-            return sums
-        sizes = grid_sizes | {a.lower(): p.count for a, p in phases.items()}
-        part = out.reshape(sums, [sizes[a] for a in part_layout])
-        part = out.transpose(part, [part_layout.index(a) for a in grid_layout])
-        if part.shape == grid_shape:
-            grid = part
-            continue
-        offsets, strides = dict.fromkeys(grid_layout, 0), dict.fromkeys(grid_layout, 1)
-        for a, s in forward.spatial.items():
-            offsets[a.lower()] = phases[a].first_tap * s.dilation % s.stride
-            strides[a.lower()] = s.dilation if phases[a].count > 1 else 1
-        grid = grid or out.zeros(grid_shape, sums.dtype)
-        grid = out.insert(part, grid, list(offsets.values()), list(strides.values()))
-    grid = grid or out.zeros(grid_shape, forward.accumulator)
-    whole = out.reshape(grid, [grid_sizes[a] * grid_sizes.get(a.lower(), 1) for a in x_layout])
-    margins = {a: s.pad_left % s.stride for a, s in forward.spatial.items()}
-    return out.slice(whole, [margins.get(a, 0) for a in x_layout], [dx_sizes[a] for a in x_layout])
+        parts.append((phases, _columns(out, forward, phases, dy, w)))
+    if parts and all(window.stride == 1 for window in forward.windows):
+        return parts[0][1]
+    return _interleave(out, forward, parts)
+
+
+def _columns(
+    out: ConvWriter, forward: Root, phases: dict[str, _Phases], dy: Tensor, w: Tensor
+) -> Tensor:
+    x_layout, w_layout, y_layout = forward.given_layouts
+    root = replace(
+        forward,
+        inputs=forward.outputs,
+        outputs=forward.inputs * prod(p.count for p in phases.values()),
+        windows=tuple(p.window for p in phases.values()),
+        given_layouts=(y_layout, w_layout.translate(str.maketrans("OI", "IO")), x_layout),
+    )
+    if any(p.skipped for p in phases.values()):
+        sizes = {"N": forward.batch, "G": forward.groups, "C": forward.outputs}
+        shape = [sizes.get(a) or forward.spatial[a].output for a in y_layout]
+        starts = [phases[a].skipped if a in phases else 0 for a in y_layout]
+        kept = [size - start for size, start in zip(shape, starts, strict=True)]
+        dy = out.slice(out.reshape(dy, shape), starts, kept)
+    return out.convolve(root, dy, _taps(out, forward, phases, w))
+
+
+def _interleave(
+    out: ConvWriter, forward: Root, parts: list[tuple[dict[str, _Phases], Tensor]]
+) -> Tensor:
+    """Each element of dx is fetched from the part that has its column, or is zero."""
+    layout, wide = forward.given_layouts[0], forward.accumulator
+    sizes = {"N": forward.batch, "G": forward.groups, "C": forward.inputs}
+    # Axes of size 1 are left out, so that a part is read in the shape in which it was made.
+    axes = [a for a in layout if a in forward.spatial or a == "C" or sizes[a] > 1]
+    shaped = []
+    for phases, part in parts:
+        own = sizes | {a: p.window.output for a, p in phases.items()}
+        own["C"] *= prod(p.count for p in phases.values())
+        shaped.append((phases, out.reshape(part, [own[a] for a in axes])))
+
+    def apply(expression: str, *values: str) -> str:
+        return out.op(f"affine.apply {affine_map(len(values), [expression])}({commas(values)})")
+
+    def fetch(_: str) -> str:
+        at, item = dict(zip(axes, out.positions(len(axes)), strict=True)), out.constant(0, wide)
+        for phases, part in shaped:
+            place, misses, group = dict(at), out.constant(0, "index"), out.constant(0, "index")
+            for axis, p in phases.items():
+                s = forward.spatial[axis]
+                shifted = f"(d0 + {s.pad_left % s.stride})"
+                place[axis] = apply(f"{shifted} floordiv {s.stride}", at[axis])
+                past = f"({shifted} mod {s.stride} - {p.first_tap * s.dilation % s.stride})"
+                member = f"(({past} floordiv {s.dilation}) mod {p.count})"
+                group = apply(f"d1 * {p.count} + {member}", at[axis], group)
+                miss = apply(f"{past} - {member} * {s.dilation}", at[axis])
+                misses = out.op(f"arith.ori {misses}, {miss} : index")
+            place["C"] = apply(f"d0 * {forward.inputs} + d1", group, at["C"])
+            found = out.op(f"arith.cmpi eq, {misses}, {out.constant(0, 'index')} : index")
+            value = out.extract(part, [place[a] for a in axes])
+            item = out.op(f"arith.select {found}, {value}, {item} : {wide}")
+        return item
+
+    shape = [sizes.get(a) or forward.spatial[a].size for a in axes]
+    return out.map([], out.empty(shape, wide), fetch)
 
 
 def _taps(out: ConvWriter, forward: Root, phases: dict[str, _Phases], w: Tensor) -> Tensor:

@@ -66,13 +66,6 @@ class TensorWriter(Writer):
         text = f"tensor.extract_slice {source.name}{box} : {source.type} to"
         return self.tensor(text, shape, source.dtype)
 
-    def insert(
-        self, part: Tensor, whole: Tensor, offsets: Sequence[int], strides: Sequence[int]
-    ) -> Tensor:
-        box = f"{list(offsets)} {list(part.shape)} {list(strides)}"
-        text = f"tensor.insert_slice {part.name} into {whole.name}{box} : {part.type} into"
-        return self.tensor(text, whole.shape, whole.dtype)
-
     def generic(
         self,
         inputs: Sequence[Tensor],
@@ -108,14 +101,6 @@ class TensorWriter(Writer):
         maps = [affine_map(rank + reductions, (f"d{axis}" for axis in axes)) for axes in loops]
         kinds = [False] * rank + [True] * reductions
         return self.generic([tensor for tensor, _ in inputs], output, maps, kinds, body)
-
-    def transpose(self, source: Tensor, order: Axes) -> Tensor:
-        shape = [source.shape[axis] for axis in order]
-        moved = [axis for axis in order if source.shape[axis] > 1]
-        if moved == sorted(moved):
-            return self.reshape(source, shape)
-        loops = [order.index(axis) for axis in range(len(order))]
-        return self.map([(source, loops)], self.empty(shape, source.dtype), lambda item, _: item)
 
     def positions(self, rank: int) -> list[str]:
         return [self.op(f"linalg.index {axis} : index") for axis in range(rank)]
