@@ -1,0 +1,125 @@
+"""Jobs that really run, on the CPU."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from tests.store.samples import store_winner, winner
+from tests.support import SMALL, conv
+from tuner_service.compiler import offline
+from tuner_service.jobs import execution
+from tuner_service.jobs.local import local_run
+from tuner_service.records import Candidate
+from tuner_service.schemas.requests import (
+    BatchRequest,
+    LookupRequest,
+    RevalidationRequest,
+    SpecRequest,
+)
+from tuner_service.store import trials, winners
+from tuner_service.tuning.devices import attach
+
+sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@cache
+def cpu():
+    return attach("local-sync")
+
+
+def run(service, request):
+    with local_run(service, cpu(), request) as local:
+        local.run()
+    return service.batch(local.batch_id)
+
+
+def tune(service, problem=SMALL, **fields):
+    return run(service, BatchRequest(problems=[problem], max_trials=2, budget_s=20, **fields)).jobs[
+        0
+    ]
+
+
+def real_winner(problem):
+    """A config that the compiler takes, with made-up times."""
+    (candidate,) = offline.adapt(cpu().target, [(problem, {})])
+    return replace(winner(), candidate=candidate)
+
+
+def test_a_second_run_builds_on_the_first(service):
+    first, again, more = tune(service), tune(service), tune(service, retune=True)
+    assert (again.cached, again.result.id) == (True, first.result.id)
+    with service.database.read() as db:
+        past = trials.history(db, cpu().target.id, first.key)
+        kept = winners.of_problem(db, first.key)
+    tried = [str(trial.knobs) for _, trial in past if trial.knobs["pipeline"] != "default"]
+    assert len(tried) == len(set(tried)) == 4
+    assert [(w.id, w.current) for w in kept] == [(more.result.id, True), (first.result.id, False)]
+
+
+@sqlite_only
+def test_a_failure_has_its_reason_and_the_batch_goes_on(service):
+    huge = SMALL | {"batch": 4096, "in_channels": 1024, "out_channels": 1024, "input_size": 64}
+    batch = run(service, BatchRequest(problems=[huge, SMALL], max_trials=0, budget_s=5))
+    assert [job.state for job in batch.jobs] == ["failed", "succeeded"]
+    assert "memory" in batch.jobs[0].error
+
+
+def test_revalidation_after_an_upgrade(service):
+    before = replace(cpu().target, compiler="3.9.0")
+    sound, lost = conv(in_channels=64, out_channels=64, input_size=7), conv()
+    won = real_winner(sound)
+    old_syntax = tuple(replace(e, config="no longer parses") for e in won.candidate.entries)
+    store_winner(
+        service, sound, replace(won, candidate=replace(won.candidate, entries=old_syntax)), before
+    )
+    gone = Candidate({"pipeline": "Removed"}, old_syntax)
+    store_winner(service, lost, replace(winner(), candidate=gone), before)
+    asked = LookupRequest(problems=[sound, lost], target=cpu().target.id)
+
+    batch = run(service, RevalidationRequest(budget_s=10))
+
+    assert {job.key: job.verdict for job in batch.jobs} == {sound.key: "kept", lost.key: "broken"}
+    kept, replaced = service.lookup(asked).results
+    assert (kept.match, kept.winner.knobs) == ("exact", won.candidate.knobs)
+    assert replaced.winner.status == "default_wins"
+    (queued,) = service.batch(batch.follow_up).jobs
+    assert (queued.key, queued.state, queued.options.budget_s) == (lost.key, "queued", 10)
+    assert (
+        service.submit(BatchRequest(problems=[lost], target=queued.target)).jobs[0].id == queued.id
+    )
+
+
+@sqlite_only
+def test_a_winner_that_the_default_has_overtaken(service, monkeypatch):
+    store_winner(service, conv(), real_winner(conv()), cpu().target)
+    tune_for_real = execution.loop.tune
+
+    def against_a_better_default(*arguments, **options):
+        return replace(tune_for_real(*arguments, **options), status="default_wins")
+
+    monkeypatch.setattr(execution.loop, "tune", against_a_better_default)
+    batch = run(service, RevalidationRequest(budget_s=5))
+    assert batch.jobs[0].verdict == "overtaken"
+    assert service.batch(batch.follow_up).progress.queued == 1
+
+
+@sqlite_only
+def test_a_neighbour_is_adapted_and_kept_out_of_specs(service):
+    target = cpu().target
+    won = store_winner(service, conv(), real_winner(conv()), replace(target, model="Another CPU"))
+    store_winner(service, conv(in_channels=3), real_winner(conv(in_channels=3)), target)
+    listed = [SMALL | {"batch": 4}, SMALL | {"kernel_size": 5}]
+    near, none = service.lookup(LookupRequest(problems=listed, target=target.id)).results
+    assert (near.match, none.match) == ("nearest", "none")
+    assert (near.winner.status, near.winner.speedup) == ("unmeasured", None)
+    assert near.winner.neighbour.id == won.id
+
+    def spec(accept):
+        return service.spec(
+            SpecRequest(problems=listed, target=target.id, accept=accept, entries=True)
+        )
+
+    assert spec("exact").entries == spec("stale").entries == []
+    assert spec("nearest").entries
+    assert not set(spec("nearest").entries) & set(won.candidate.entries)

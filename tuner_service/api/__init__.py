@@ -1,0 +1,1 @@
+"""The REST service. `app.create_app` puts it together."""

@@ -1,0 +1,61 @@
+from collections.abc import Mapping, Sequence
+
+from fastapi import APIRouter, FastAPI
+from starlette.types import ASGIApp
+
+from tuner_service.jobs.service import Service
+
+from . import access, batches, errors, events, fleet, jobs, limits, metrics, problems, winners
+
+
+def create_app(
+    service: Service,
+    routers: Sequence[APIRouter] = (),
+    mounts: Mapping[str, ASGIApp] | None = None,
+    public: Sequence[str] = (),
+    sign_in: str | None = None,
+) -> FastAPI:
+    """`routers` and `mounts` come after the API's own routes, and follow its access rules.
+
+    Paths that begin with one of `public` can be read without a token. So can the page `sign_in`,
+    to which a browser without one is sent, with its destination in `next`.
+    """
+    app = FastAPI(
+        title="tuner-service",
+        summary="Tunes convolutions for the IREE compiler, and serves the winners.",
+        version=fleet.VERSION,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    app.state.registry = metrics.registry_for(service.database)
+    app.state.is_closing = lambda: False
+    errors.install(app)
+    for module in winners, batches, jobs, events, problems, fleet, metrics, access:
+        app.include_router(module.router, responses=errors.RESPONSES)
+    for router in routers:
+        app.include_router(router, include_in_schema=False)
+    for path, mounted in (mounts or {}).items():
+        app.mount(path, mounted)
+    app.add_middleware(limits.BodyLimit)
+    app.add_middleware(access.Access, settings=service.settings, public=public, sign_in=sign_in)
+    app.add_middleware(metrics.Observed, registry=app.state.registry)
+    _complete_schema(app)
+    return app
+
+
+def _complete_schema(app: FastAPI) -> None:
+    """With what the middleware and the error handlers do, which FastAPI cannot see."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, object]:
+        schema = generate()
+        schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        details = errors.ProblemDetails.model_json_schema(
+            ref_template="#/components/schemas/{model}"
+        )
+        schema["components"]["schemas"] |= details.pop("$defs") | {"ProblemDetails": details}
+        schema["security"] = [{"token": []}, {}]
+        return schema
+
+    app.openapi = openapi  # type: ignore[method-assign]

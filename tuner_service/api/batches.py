@@ -1,0 +1,61 @@
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+
+from tuner_service.jobs.logs import log
+from tuner_service.schemas.base import Page
+from tuner_service.schemas.jobs import BatchSummary, BatchView, State
+from tuner_service.schemas.requests import BatchRequest, RevalidationRequest
+
+from .parameters import Cursor, Limit, TheService
+
+router = APIRouter(prefix="/v1", tags=["batches"])
+
+
+@router.post("/batches", status_code=202)
+def submit(
+    request: BatchRequest,
+    service: TheService,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> BatchView:
+    """Queues one job for each distinct problem. Tuned ones are answered from the database."""
+    batch = service.submit(request, idempotency_key)
+    response.headers["Location"] = f"/v1/batches/{batch.id}"
+    log("batch accepted", batch_id=batch.id, jobs=len(batch.jobs), target=batch.target)
+    return batch
+
+
+@router.get("/batches")
+def list_batches(
+    service: TheService, limit: Limit = 100, cursor: Cursor = None
+) -> Page[BatchSummary]:
+    """The newest first."""
+    return service.batches(limit, cursor)
+
+
+@router.get("/batches/{id}")
+def get_batch(
+    id: str,
+    service: TheService,
+    only: Annotated[State | None, Query(description="List only the jobs in this state")] = None,
+) -> BatchView:
+    return service.batch(id, only=only)
+
+
+@router.post("/batches/{id}/cancel")
+def cancel_batch(id: str, service: TheService) -> BatchView:
+    """Trials are kept. A job that another batch also wants goes on."""
+    return service.cancel_batch(id)
+
+
+@router.post("/batches/{id}/retry", status_code=202)
+def retry_batch(id: str, service: TheService, cancelled: bool = False) -> BatchView:
+    """Queues the failed jobs again, and with `cancelled` those too."""
+    return service.retry(id, cancelled=cancelled)
+
+
+@router.post("/revalidations", status_code=202)
+def revalidate(service: TheService, request: RevalidationRequest | None = None) -> BatchView:
+    """Rebuilds, rechecks and races stored winners. Each job ends with a `verdict`."""
+    return service.revalidate(request or RevalidationRequest())

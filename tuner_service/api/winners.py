@@ -1,0 +1,102 @@
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from tuner_service.jobs.service import Service
+from tuner_service.problem import Direction, DType
+from tuner_service.records import WinnerStatus
+from tuner_service.schemas.base import Page
+from tuner_service.schemas.errors import NotFound
+from tuner_service.schemas.requests import LookupRequest, SpecRequest, validated
+from tuner_service.schemas.winners import (
+    Accept,
+    ListedWinner,
+    Lookup,
+    SpecView,
+    WinnerSort,
+    WinnerView,
+)
+from tuner_service.store import likeness, listing
+
+from .access import require_write
+from .parameters import Cursor, Limit, TargetQuery, TheService
+
+router = APIRouter(prefix="/v1", tags=["winners"])
+
+File = Annotated[str | None, Query(description="Answer with this one of `files`, as plain text")]
+Tag = Annotated[str | None, Header()]
+_SPEC: dict[str, Any] = {
+    "response_model": SpecView,
+    "responses": {200: {"content": {"text/plain": {}}}, 304: {"description": "Not changed"}},
+}
+
+
+@router.post("/lookup")
+def lookup(body: LookupRequest, service: TheService, request: Request) -> Lookup:
+    """One result for each problem, in order. `tune_missing` needs the write token."""
+    if body.tune_missing:
+        require_write(request)
+    return service.lookup(body)
+
+
+@router.get("/spec", **_SPEC)
+def get_spec(
+    service: TheService,
+    target: TargetQuery = None,
+    batch: str | None = None,
+    key: Annotated[list[str] | None, Query(description="May be repeated")] = None,
+    accept: Accept = "exact",
+    file: File = None,
+    if_none_match: Tag = None,
+) -> Response:
+    """One spec for a batch, for some keys, or else for all winners of the target."""
+    request = validated(SpecRequest, target=target, batch=batch, keys=key, accept=accept)
+    return _spec(service, request, file, if_none_match)
+
+
+@router.post("/spec", **_SPEC)
+def post_spec(
+    request: SpecRequest, service: TheService, file: File = None, if_none_match: Tag = None
+) -> Response:
+    """As GET, and also for a list of problems or merged with a spec of yours."""
+    return _spec(service, request, file, if_none_match)
+
+
+def _spec(service: Service, request: SpecRequest, file: str | None, known: str | None) -> Response:
+    spec = service.spec(request)
+    if file is not None and file not in spec.files:
+        raise NotFound(f"file: this spec has {', '.join(spec.files) or 'no files'}")
+    tag = spec.digest if file is None else likeness.digest(spec.files[file])
+    headers = {"ETag": f'"{tag}"', "Cache-Control": "no-cache"}
+    if {f'"{tag}"', "*"} & {each.strip().removeprefix("W/") for each in (known or "").split(",")}:
+        return Response(status_code=304, headers=headers)
+    if file is not None:
+        return PlainTextResponse(spec.files[file], headers=headers)
+    return Response(spec.model_dump_json(), headers=headers, media_type="application/json")
+
+
+@router.get("/winners")
+def list_winners(
+    service: TheService,
+    target: TargetQuery = None,
+    key: str | None = None,
+    direction: Direction | None = None,
+    dtype: DType | None = None,
+    status: WinnerStatus | None = None,
+    stale: Annotated[bool | None, Query(description="Its device has a newer compiler")] = None,
+    search: Annotated[str | None, Query(description="Words of the name, notation or key")] = None,
+    history: Annotated[bool, Query(description="Also those that were replaced")] = False,
+    sort: WinnerSort = "newest",
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[ListedWinner]:
+    wanted = listing.WinnerFilter(target, key, direction, dtype, status, stale, search, history)
+    with service.database.read() as db:
+        return listing.page(db, wanted, sort, limit, cursor)
+
+
+@router.get("/winners/{id}")
+def get_winner(id: str, service: TheService) -> WinnerView:
+    """With its entries."""
+    return service.winner(id)

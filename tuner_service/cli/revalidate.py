@@ -1,0 +1,40 @@
+"""`tuner revalidate`."""
+
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from tuner_service.schemas.requests import RevalidationRequest, validated
+
+from .batch_run import place, run_batch
+from .connection import DeviceUri, Flags, TargetName, connect
+from .sources import AsJson
+from .tables import note, print_jobs, print_json
+
+
+def command(
+    device: DeviceUri = None,
+    flags: Flags = None,
+    target: TargetName = None,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Only winners of other compiler versions, and rivals.")
+    ] = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For tuning each lost winner anew.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rebuild, recheck and race stored winners. Queue the broken and overtaken for tuning."""
+    request = validated(RevalidationRequest, scope="stale" if stale else "all", budget_s=budget)
+    connection = connect()
+    batch, interrupted = run_batch(connection, place(connection, target, device, flags), request)
+    if as_json:
+        print_json(batch.jobs)
+    elif batch.jobs:
+        print_jobs(batch.jobs)
+    counts = Counter(job.verdict or job.state for job in batch.jobs)
+    note(", ".join(f"{n} {verdict}" for verdict, n in counts.items()) or "No winner to revalidate.")
+    if batch.follow_up:
+        note(f"Queued for tuning as batch {batch.follow_up}: a worker or `tuner tune` takes them.")
+    raise typer.Exit(130 if interrupted else int(batch.state != "succeeded"))

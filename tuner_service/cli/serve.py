@@ -1,0 +1,80 @@
+"""`tuner serve`."""
+
+import signal
+import socket
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tuner_service.errors import InputError, TunerError
+from tuner_service.settings import load_settings
+
+from .connection import DeviceUri, Flags
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+    from tuner_service.jobs.service import Service
+
+
+def command(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="Beyond loopback it needs a token.")] = "127.0.0.1",
+    device: DeviceUri = None,
+    flags: Flags = None,
+    no_worker: Annotated[bool, typer.Option("--no-worker", help="Only the API.")] = False,
+) -> None:
+    """Run the service, by default with a worker on this machine."""
+    import uvicorn
+
+    from tuner_service.api.access import is_loopback
+    from tuner_service.jobs import liveness, logs, supervisor
+    from tuner_service.jobs.service import Service
+
+    settings = load_settings()
+    if no_worker and (device or flags):
+        raise InputError("--device and --flag are for the worker, so not for --no-worker")
+    if not is_loopback(host) and not (settings.write_token or settings.read_token):
+        raise InputError(f"listening on {host!r} needs a token: set TUNER_WRITE_TOKEN")
+    logs.log_as_json()
+    listener = _bound(host, port)
+    service = Service(settings)
+    service.queue.prepare()
+    app = _app(service)
+    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    server = uvicorn.Server(config)
+    app.state.is_closing = lambda: server.should_exit
+    arguments = [f"--device={device}"] * bool(device) + [f"--flag={flag}" for flag in flags or ()]
+    # Uvicorn repeats the signal that stopped it, and the worker must be stopped after that.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            nullcontext() if no_worker else supervisor.Supervisor(arguments),
+            liveness.Pulse(service),
+        ):
+            listener.listen()
+            name = f"[{host}]" if ":" in host else host
+            logs.log("serving", url=f"http://{name}:{listener.getsockname()[1]}")
+            server.run([listener])
+    except KeyboardInterrupt:
+        logs.log("stopped")
+
+
+def _app(service: "Service") -> "FastAPI":
+    from tuner_service.api.app import create_app
+
+    return create_app(service)
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Before anything slow, so that a port in use is reported at once."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    # With the protocol named, asyncio turns off Nagle's algorithm, which would cost 40 ms.
+    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        raise TunerError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+    return listener

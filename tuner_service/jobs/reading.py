@@ -1,0 +1,102 @@
+"""From a request's problems and text to what the store takes."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from tuner_service import importers
+from tuner_service.errors import InputError
+from tuner_service.problem import Conv
+from tuner_service.problem.parse import parse_problem
+from tuner_service.records import Options
+from tuner_service.schemas.errors import BadInput
+from tuner_service.schemas.jobs import BadLine
+from tuner_service.schemas.requests import (
+    MAX_PROBLEMS,
+    BatchItem,
+    BatchRequest,
+    Search,
+    validated,
+)
+from tuner_service.search import STRATEGIES
+from tuner_service.store.intake import Ask, merged
+
+
+@dataclass
+class Read:
+    asks: list[Ask] = field(default_factory=list)
+    skipped: list[BadLine] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_problems(problems: Sequence[Any]) -> list[Conv]:
+    convs, bad = [], []
+    for index, data in enumerate(problems):
+        try:
+            convs.append(_conv(data))
+        except InputError as error:
+            bad.append(_bad_problem(index, error))
+    if bad:
+        raise BadInput(bad)
+    return convs
+
+
+def read_batch(request: BatchRequest) -> Read:
+    if request.problems is None and request.text is None:
+        raise InputError("problems: give `problems` or `text`")
+    _check_strategy(request)
+    read = Read()
+    for index, data in enumerate(request.problems or ()):
+        try:
+            whole = data if isinstance(data, dict) and "problem" in data else {"problem": data}
+            read.asks.append(_ask(validated(BatchItem, **whole), request))
+        except InputError as error:
+            read.skipped.append(_bad_problem(index, error))
+    if request.text is not None:
+        _read_text(request.text, request, read)
+    if read.skipped and not (request.skip_invalid and read.asks):
+        raise BadInput(read.skipped)
+    read.asks = merged(read.asks)
+    if request.split_k and all(ask.conv.direction != "wgrad" for ask in read.asks):
+        raise InputError("split_k: applies to wgrad problems, and there is none")
+    if not 0 < len(read.asks) <= MAX_PROBLEMS:
+        raise InputError(f"problems: a batch takes 1 to {MAX_PROBLEMS}, not {len(read.asks)}")
+    return read
+
+
+def _read_text(text: str, request: BatchRequest, read: Read) -> None:
+    reading = importers.read_text(text, "text")
+    read.skipped += [BadLine(**asdict(line)) for line in reading.errors]
+    read.warnings += map(str, reading.warnings)
+    for item in reading.items:
+        split_k = None if request.split_k else item.split_k
+        fields = {"problem": item.conv, "count": item.count, "split_k": split_k}
+        read.asks.append(_ask(validated(BatchItem, **fields), request))
+
+
+def _ask(item: BatchItem, request: BatchRequest) -> Ask:
+    conv = _conv(item.problem)
+    _check_strategy(item)
+    given = {
+        name: value
+        for search in (request, item)
+        for name in Search.model_fields
+        if (value := getattr(search, name)) is not None
+    }
+    if conv.direction != "wgrad":
+        given.pop("split_k", None)  # So that one pin can go with a whole training log.
+    retune = False if request.retune is None and "budget_s" not in given else request.retune
+    return Ask(conv, Options(**given), item.count, retune)
+
+
+def _check_strategy(search: Search) -> None:
+    if search.strategy is not None and search.strategy not in STRATEGIES:
+        raise InputError(f"strategy: {search.strategy!r} is unknown; use {', '.join(STRATEGIES)}")
+
+
+def _conv(data: Any) -> Conv:
+    return data if isinstance(data, Conv) else parse_problem(data)
+
+
+def _bad_problem(index: int, error: InputError) -> BadLine:
+    return BadLine(origin=f"problems[{index}]", line=None, cause=str(error))

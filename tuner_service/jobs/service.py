@@ -1,0 +1,158 @@
+"""What the routes do, for them and for commands that work on the database itself."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from tuner_service.problem import Conv
+from tuner_service.records import Options
+from tuner_service.schemas.base import Page
+from tuner_service.schemas.errors import NotFound, QueueFull
+from tuner_service.schemas.fleet import TargetView, WorkerView
+from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView, State
+from tuner_service.schemas.requests import (
+    BatchRequest,
+    LookupRequest,
+    RevalidationRequest,
+    SpecRequest,
+)
+from tuner_service.schemas.winners import Lookup, SpecView, WinnerView
+from tuner_service.settings import Settings
+from tuner_service.store import (
+    batches,
+    intake,
+    jobs,
+    likeness,
+    targets,
+    transitions,
+    winners,
+    workers,
+)
+from tuner_service.store.database import Database
+from tuner_service.store.intake import Ask, Terms
+
+from . import specs, submission
+from .lookup import Finder
+from .queue import Queue
+from .reading import read_batch, read_problems
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.database = Database.open(settings)
+        self.queue = Queue(self.database)
+        self._finder = Finder(self.database)
+
+    def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
+        read = read_batch(request)
+        digest = likeness.digest(repr(request)) if idempotency_key else ""
+        with self._admitting() as db:
+            batch_id = idempotency_key and batches.repeated(db, idempotency_key, digest)
+            if not batch_id:
+                terms = Terms(targets.resolve(db, request.target), priority=request.priority)
+                once = {"idempotency_key": idempotency_key or None, "request_digest": digest}
+                batch_id = submission.create(
+                    db, self.queue, terms, read.asks, name=request.name, **once
+                )
+        batch = self.batch(batch_id)
+        batch.skipped, batch.warnings = read.skipped, read.warnings
+        return batch
+
+    def revalidate(self, request: RevalidationRequest) -> BatchView:
+        with self._admitting() as db:
+            terms = Terms(targets.resolve(db, request.target), "revalidate", request.priority)
+            asks = submission.to_revalidate(db, terms.target, request)
+            batch_id = submission.create(db, self.queue, terms, asks, name="revalidation")
+        return self.batch(batch_id)
+
+    def retry(self, batch_id: str, *, cancelled: bool = False) -> BatchView:
+        with self._admitting() as db:
+            submission.retry(db, self.queue, batch_id, cancelled=cancelled)
+        return self.batch(batch_id)
+
+    def cancel_batch(self, batch_id: str) -> BatchView:
+        with self.database.write() as db:
+            waiting = transitions.cancel_batch(db, batch_id)
+        self.queue.withdraw(waiting)
+        return self.batch(batch_id)
+
+    def cancel_job(self, job_id: str) -> JobView:
+        with self.database.write() as db:
+            waiting = transitions.cancel(db, [job_id])
+        self.queue.withdraw(waiting)
+        return self.job(job_id)
+
+    def lookup(self, request: LookupRequest) -> Lookup:
+        convs = read_problems(request.problems)
+        # Queueing must answer at once, so it does not wait for the compiler unless told to.
+        told = "nearest" in request.model_fields_set or not request.tune_missing
+        nearest = request.nearest and told
+        found = self._finder.find(request.target, convs, nearest=nearest, entries=request.entries)
+        if request.tune_missing:
+            self._tune_missing(request, convs, found)
+        return found
+
+    def spec(self, request: SpecRequest) -> SpecView:
+        return specs.build(self.database, self._finder, request)
+
+    def winner(self, winner_id: str) -> WinnerView:
+        with self.database.read() as db:
+            found = winners.by_id(db, [winner_id])
+            winners.load_entries(db, found.values())
+        if not found:
+            raise NotFound(f"no winner has the id {winner_id[:80]!r}")
+        return found[winner_id]
+
+    def batch(self, batch_id: str, *, only: State | None = None) -> BatchView:
+        with self.database.read() as db:
+            return batches.get(db, batch_id, only)
+
+    def batches(self, limit: int = 100, cursor: str | None = None) -> Page[BatchSummary]:
+        with self.database.read() as db:
+            return batches.page(db, limit, cursor)
+
+    def job(self, job_id: str) -> JobView:
+        with self.database.read() as db:
+            return jobs.get(db, job_id)
+
+    def targets(self) -> list[TargetView]:
+        with self.database.read() as db:
+            return targets.views(db)
+
+    def target(self, name: str | None = None) -> TargetView:
+        with self.database.read() as db:
+            chosen = targets.resolve(db, name)
+            return next(view for view in targets.views(db) if view.id == chosen.id)
+
+    def workers(self) -> list[WorkerView]:
+        with self.database.read() as db:
+            return workers.views(db)
+
+    def _tune_missing(self, request: LookupRequest, convs: list[Conv], found: Lookup) -> None:
+        options = Options(request.budget_s or Options.budget_s)
+        misses = [(c, r) for c, r in zip(convs, found.results, strict=True) if r.match != "exact"]
+        if not misses:
+            return
+        asks = intake.merged([Ask(conv, options, retune=False) for conv, _ in misses])
+        with self._admitting() as db:
+            terms = Terms(targets.resolve(db, found.target), priority=request.priority)
+            found.batch = submission.create(db, self.queue, terms, asks, name="missed in a lookup")
+        job_ids = {job.key: job.id for job in self.batch(found.batch).jobs}
+        for conv, result in misses:
+            result.job = job_ids[conv.key]
+
+    @contextmanager
+    def _admitting(self) -> Iterator[sa.Connection]:
+        """A transaction that may add jobs, and is undone if they overfill the queue."""
+        self.queue.prepare()
+        with self.database.write() as db:
+            before = intake.count_queued(db)
+            yield db
+            after, limit = intake.count_queued(db), self.settings.max_queued
+            if after > max(before, limit):
+                raise QueueFull(
+                    f"the queue holds {before} jobs, and {after - before} more "
+                    f"would pass its limit of {limit} (TUNER_MAX_QUEUED)"
+                )

@@ -1,0 +1,16 @@
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_PAGE = 1000
+Item = TypeVar("Item")
+
+
+class Answer(BaseModel):
+    # Unknown fields are ignored, so that an older client can read a newer service.
+    model_config = ConfigDict(defer_build=True, json_schema_serialization_defaults_required=True)
+
+
+class Page(Answer, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(default=None, description="The `cursor` of the next page")

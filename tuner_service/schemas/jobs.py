@@ -1,0 +1,105 @@
+"""Batches, jobs and trials."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner_service.records import Knobs, Options, TrialStatus
+
+from .base import Answer
+from .winners import WinnerView
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+LIVE = ("queued", "running")
+Kind = Literal["tune", "revalidate", "import"]
+Verdict = Literal["kept", "broken", "overtaken"]
+
+
+class TrialView(Answer):
+    id: str
+    number: int = Field(description="From 1, within the job")
+    status: TrialStatus
+    knobs: Knobs
+    median_us: float | None
+    spread_us: float | None
+    samples: int | None
+    message: str
+    compile_s: float
+    run_s: float
+    binary: str
+    resources: dict[str, int]
+    elapsed_s: float = Field(description="Of the job's time, when the trial ended")
+
+
+class JobProgress(Answer):
+    trials: int
+    spent_s: float
+    budget_s: float
+    default_us: float | None
+    best_us: float | None = Field(description="So far: only the final race confirms it")
+
+
+class JobView(Answer):
+    id: str
+    key: str
+    state: State
+    kind: Kind
+    target: str
+    problem: dict[str, Any]
+    notation: str
+    name: str | None
+    count: int = Field(default=1, description="How often the problem occurs in the batch")
+    priority: int
+    options: Options
+    progress: JobProgress
+    cached: bool = Field(description="Answered from the database, without a search")
+    waiting_for_worker: bool = Field(description="Queued, and its target has no live worker")
+    worker: str | None
+    deaths: int = Field(description="Workers that died while running it")
+    error: str | None
+    verdict: Verdict | None = Field(description="Of a revalidation")
+    result: WinnerView | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class BatchProgress(Answer):
+    """Jobs by state."""
+
+    total: int = 0
+    queued: int = 0
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+
+
+class BatchSummary(Answer):
+    id: str
+    name: str | None
+    kind: Kind
+    target: str
+    priority: int
+    state: State
+    progress: BatchProgress
+    waiting_for_worker: bool
+    follow_up: str | None = Field(description="The batch that tunes what a revalidation lost")
+    created_at: datetime
+
+
+class BadLine(Answer):
+    origin: str
+    line: int | None
+    cause: str
+
+    def __str__(self) -> str:
+        place = self.origin if self.line is None else f"{self.origin}:{self.line}"
+        return f"{place}: {self.cause}"
+
+
+class BatchView(BatchSummary):
+    jobs: list[JobView]
+    skipped: list[BadLine] = Field(default=[], description="On submission with `skip_invalid`")
+    warnings: list[str] = Field(default=[])

@@ -1,0 +1,146 @@
+"""Request bodies."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+
+from tuner_service.errors import InputError
+from tuner_service.problem.parse import Problem, Whole
+from tuner_service.records.request import MAX_BUDGET_S
+
+from .winners import Accept
+
+MAX_PROBLEMS = 10_000
+MAX_PRIORITY = 1000
+EXAMPLE = {
+    "in_channels": 64,
+    "out_channels": 64,
+    "input_size": [56, 56],
+    "kernel_size": [3, 3],
+    "padding": 1,
+}
+
+TargetName = Annotated[
+    str | None,
+    Field(
+        max_length=500,
+        description="An id, or an architecture that only one target has. "
+        "It may be left out while the service knows only one.",
+    ),
+]
+Budget = Annotated[float, Field(gt=0, le=MAX_BUDGET_S, strict=True)]
+Priority = Annotated[
+    Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher runs sooner")
+]
+Name = Annotated[str, Field(max_length=500)]
+
+
+def _examples(*bodies: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": list(bodies)})
+
+
+def _as_given(*, schema: Any) -> PlainValidator:
+    """Problems are parsed later, so that one bad problem need not sink the rest."""
+    return PlainValidator(lambda value: value, json_schema_input_type=schema)
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Search(Request):
+    budget_s: Budget | None = Field(default=None, description="Seconds a problem; 60 if left out")
+    max_trials: Whole | None = Field(default=None, ge=0, le=10**9)
+    split_k: Whole | None = Field(default=None, ge=1, le=10**9, description="Pins it, for wgrad")
+    strategy: Name | None = None
+    seed: Whole | None = Field(default=None, ge=0, lt=2**32)
+
+
+AnyProblem = Annotated[Any, _as_given(schema=Problem)]
+
+
+class BatchItem(Search):
+    """A problem with a count, or with options of its own."""
+
+    problem: AnyProblem
+    count: Whole = Field(default=1, ge=1, le=10**12)
+    key: str | None = Field(default=None, description="Ignored: `tuner problems --json` has it")
+
+
+class BatchRequest(Search):
+    model_config = _examples({"problems": [EXAMPLE], "budget_s": 60, "name": "first layer"})
+
+    problems: list[Annotated[Any, _as_given(schema=Problem | BatchItem)]] | None = Field(
+        default=None, max_length=MAX_PROBLEMS
+    )
+    text: str | None = Field(default=None, description="Commands, HLO, JSON or CSV")
+    skip_invalid: bool = False
+    target: TargetName = None
+    name: Name | None = None
+    priority: Priority = 0
+    retune: bool | None = Field(
+        default=None,
+        description="Whether to search on where there is a winner. "
+        "If left out: where `budget_s` is given and is more than was spent so far.",
+    )
+
+
+class LookupRequest(Request):
+    model_config = _examples({"problems": [EXAMPLE]})
+
+    problems: list[AnyProblem] = Field(max_length=MAX_PROBLEMS)
+    target: TargetName = None
+    nearest: bool = Field(default=True, description="Adapt a neighbour's config on a miss")
+    entries: bool = Field(default=False, description="Include each winner's part of a spec")
+    tune_missing: bool = Field(default=False, description="Queue all that are not `exact`")
+    budget_s: Budget | None = None
+    priority: Priority = 0
+
+
+class SpecRequest(Request):
+    """For a batch, for some problems or keys, or else for all winners of the target."""
+
+    model_config = _examples({"problems": [EXAMPLE]})
+
+    target: TargetName = None
+    batch: Name | None = None
+    problems: list[AnyProblem] | None = Field(default=None, max_length=MAX_PROBLEMS)
+    keys: list[Name] | None = Field(default=None, max_length=MAX_PROBLEMS)
+    accept: Accept = Field(default="exact", description="The loosest match that may go in")
+    merge: str | None = Field(default=None, description="The text of a spec to merge with")
+    entries: bool = False
+
+
+class RevalidationRequest(Request):
+    model_config = _examples({"scope": "stale"})
+
+    target: TargetName = None
+    scope: Literal["all", "stale"] = Field(
+        default="all", description="`stale`: winners of other compiler versions, and rivals"
+    )
+    budget_s: Budget | None = Field(default=None, description="For tuning those that are lost")
+    priority: Priority = 0
+
+
+class CandidatesRequest(Request):
+    model_config = _examples({"problem": EXAMPLE, "target": "gfx942", "limit": 5})
+
+    problem: AnyProblem
+    target: Name = Field(description="An architecture, such as gfx942")
+    limit: Whole = Field(default=20, ge=1, le=1000)
+
+
+R = TypeVar("R", bound=Request)
+
+
+def validated(kind: type[R], /, **fields: Any) -> R:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{field_name(first['loc'])}: {first['msg']}") from None
+
+
+def field_name(location: tuple[int | str, ...]) -> str:
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in location)
+    return "".join(parts).lstrip(".")

@@ -1,0 +1,88 @@
+"""Winners, and the lookups and specs that serve them."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tuner_service.records import Candidate, Entry, Evidence, Knobs, Timing, Winner, WinnerStatus
+
+from .base import Answer
+
+Match = Literal["exact", "stale", "nearest", "none"]
+Accept = Literal["exact", "stale", "nearest"]
+"""The loosest match that may go into a spec."""
+WinnerSort = Literal["newest", "speedup", "saved"]
+
+
+class WinnerView(Answer):
+    id: str
+    key: str
+    target: str
+    job: str | None
+    status: WinnerStatus
+    config: dict[str, Any]
+    knobs: Knobs
+    baseline_us: float
+    best_us: float
+    speedup: float
+    baseline: Timing
+    best: Timing
+    evidence: Evidence
+    default_config: dict[str, Any]
+    current: bool = Field(description="False once a later race or import has replaced it")
+    rival: bool = Field(description="From an import, and yet to be raced against the current one")
+    created_at: datetime
+    entries: list[Entry] | None = Field(default=None, description="Its part of a spec, on request")
+
+    def to_record(self) -> Winner:
+        if self.entries is None:
+            raise ValueError("this winner was fetched without its entries")
+        candidate = Candidate(self.knobs, tuple(self.entries), self.config)
+        rest = self.baseline, self.best, self.evidence, self.default_config, self.id
+        return Winner(self.status, candidate, *rest)
+
+
+class ListedWinner(WinnerView):
+    problem: dict[str, Any]
+    name: str | None
+    notation: str
+    saved_us: float
+
+
+class Unmeasured(Answer):
+    """A neighbour's config, made legal for this problem. It has not been run."""
+
+    status: Literal["unmeasured"] = "unmeasured"
+    config: dict[str, Any]
+    knobs: Knobs
+    baseline_us: None = None
+    best_us: None = None
+    speedup: None = None
+    neighbour: WinnerView
+    entries: list[Entry] | None = None
+
+
+class LookupResult(Answer):
+    key: str
+    match: Match
+    winner: WinnerView | Unmeasured | None = Field(default=None, discriminator="status")
+    job: str | None = Field(default=None, description="With `tune_missing`, the job that tunes it")
+
+
+class Lookup(Answer):
+    target: str
+    results: list[LookupResult]
+    batch: str | None = Field(
+        default=None, description="With `tune_missing`, the batch of the misses"
+    )
+    warnings: list[str] = Field(default=[])
+
+
+class SpecView(Answer):
+    target: str
+    digest: str = Field(description="Also the ETag")
+    files: dict[str, str] = Field(description="Name to text")
+    flags: list[str] = Field(description="For `iree-compile`, run in the folder of the files")
+    winners: int = Field(description="How many went into it")
+    entries: list[Entry] | None = Field(default=None, description="The same as data, on request")

@@ -1,0 +1,101 @@
+"""Batches. Several can share one job, so a batch's state is worked out from its jobs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner_service.records.outcome import new_id
+from tuner_service.schemas.base import Page
+from tuner_service.schemas.errors import Conflict, NotFound
+from tuner_service.schemas.jobs import BatchProgress, BatchSummary, BatchView, Kind, State
+
+from . import jobs as job_queries
+from . import paging, workers
+from .sql import Now, Row
+from .tables import batch_jobs, batches, jobs
+
+
+def create(db: sa.Connection, target_id: str, kind: Kind, priority: int, **rest: Any) -> str:
+    row = {"id": new_id(), "target_id": target_id, "kind": kind, "priority": priority} | rest
+    db.execute(batches.insert().values(created_at=Now(), **row))
+    return str(row["id"])
+
+
+def update(db: sa.Connection, batch_id: str, **values: Any) -> None:
+    db.execute(batches.update().where(batches.c.id == batch_id).values(values))
+
+
+def repeated(db: sa.Connection, idempotency_key: str, request_digest: str) -> str | None:
+    """The batch that an earlier request with this key made."""
+    row = db.execute(batches.select().where(batches.c.idempotency_key == idempotency_key)).first()
+    if row and row.request_digest != request_digest:
+        raise Conflict("Idempotency-Key: it was already used for a different request")
+    return row.id if row else None
+
+
+def row(db: sa.Connection, batch_id: str) -> Row:
+    if found := db.execute(batches.select().where(batches.c.id == batch_id)).first():
+        return found
+    raise NotFound(f"no batch has the id {batch_id[:80]!r}")
+
+
+def holding(db: sa.Connection, job_id: str) -> Sequence[Row]:
+    """The batches that a job belongs to, the oldest first."""
+    query = batches.select().join(batch_jobs).where(batch_jobs.c.job_id == job_id)
+    return db.execute(query.order_by(batches.c.created_at)).all()
+
+
+def keys(db: sa.Connection, batch_id: str) -> Sequence[str]:
+    query = sa.select(jobs.c.problem_key).join(batch_jobs)
+    return db.scalars(query.where(batch_jobs.c.batch_id == row(db, batch_id).id)).all()
+
+
+def owned_by(db: sa.Connection, worker_id: str) -> Sequence[str]:
+    return db.scalars(sa.select(batches.c.id).where(batches.c.owner_id == worker_id)).all()
+
+
+def summary(db: sa.Connection, batch_id: str) -> BatchSummary:
+    return _summaries(db, [row(db, batch_id)])[0]
+
+
+def get(db: sa.Connection, batch_id: str, only: State | None = None) -> BatchView:
+    # The state is read first: once it says that the batch has ended, the jobs say so too.
+    return BatchView(**dict(summary(db, batch_id)), jobs=job_queries.of_batch(db, batch_id, only))
+
+
+def page(db: sa.Connection, limit: int = 100, cursor: str | None = None) -> Page[BatchSummary]:
+    order = batches.c.created_at, batches.c.id
+    rows, more = paging.page(db, batches.select(), order, limit, cursor, descending=True)
+    return Page[BatchSummary](items=_summaries(db, rows), next=more)
+
+
+def _summaries(db: sa.Connection, rows: Sequence[Row]) -> list[BatchSummary]:
+    counts: dict[str, dict[str, int]] = {row.id: {} for row in rows}
+    by = batch_jobs.c.batch_id, jobs.c.state
+    query = sa.select(*by, sa.func.count()).join_from(batch_jobs, jobs).group_by(*by)
+    for batch_id, state, count in db.execute(query.where(batch_jobs.c.batch_id.in_(counts))):
+        counts[batch_id][state] = count
+    served = workers.serving(db)
+    found = []
+    for row in rows:
+        progress = BatchProgress(total=sum(counts[row.id].values()), **counts[row.id])
+        state = "cancelled" if row.cancelled else _state(progress)
+        unserved = not row.owner_id and row.target_id not in served
+        found.append(
+            BatchSummary(
+                **row._mapping,
+                target=row.target_id,
+                follow_up=row.follow_up_id,
+                state=state,
+                progress=progress,
+                waiting_for_worker=unserved and progress.queued > 0 and not row.cancelled,
+            )
+        )
+    return found
+
+
+def _state(progress: BatchProgress) -> State:
+    if progress.running or progress.queued:
+        return "running" if progress.running or progress.queued < progress.total else "queued"
+    return "failed" if progress.failed else "cancelled" if progress.cancelled else "succeeded"

@@ -1,0 +1,153 @@
+"""Connections and transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from tuner_service.errors import InputError, TunerError
+from tuner_service.schemas.errors import Unavailable
+from tuner_service.settings import Settings
+
+from .tables import REVISION
+
+_WRITE_LOCK = 0x74756E6572  # "tuner"
+
+
+class Database:
+    """Opening one brings its schema up to date."""
+
+    def __init__(self, url: str) -> None:
+        self.url = _checked(url)
+        self.is_sqlite = self.url.get_backend_name() == "sqlite"
+        self.engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url)
+        self._migrate()
+
+    @classmethod
+    def open(cls, settings: Settings) -> Self:
+        if settings.database_url:
+            return cls(settings.database_url.get_secret_value())
+        default = sa.URL.create("sqlite", database=str(settings.data_dir / "tuner.db"))
+        return cls(default.render_as_string())
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with self.explained(), self.engine.connect() as db:
+            yield db
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """For reads that must agree with each other."""
+        repeatable = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        with self.read() as db:
+            db.exec_driver_sql("BEGIN" if self.is_sqlite else repeatable)
+            yield db
+
+    @contextmanager
+    def write(self, *, alone: bool = True) -> Iterator[sa.Connection]:
+        """One transaction. Those that are `alone` take turns, so they can decide by what they read.
+
+        Heartbeats and trials, the frequent writes, touch only their own rows and need no turn.
+        """
+        with self.explained(), self.engine.begin() as db:
+            if self.is_sqlite:
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                # A host that freezes in here must not hold its locks for ever.
+                db.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '20s'")
+                if alone:
+                    db.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            yield db
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turns the database's own troubles into a message, without the statement or password."""
+        where = self.url.set(query={}).render_as_string(hide_password=True)
+        try:
+            yield
+        except sa.exc.TimeoutError as error:
+            raise Unavailable(f"database {where}: all connections are busy") from error
+        except sa.exc.DatabaseError as error:
+            kinds = sa.exc.OperationalError, sa.exc.InternalError
+            if not isinstance(error, kinds) and type(error) is not sa.exc.DatabaseError:
+                raise
+            cause = str(error.orig).strip().partition("\n")[0]
+            if cause == "disk I/O error":
+                cause += "; is the disk full?"
+            raise Unavailable(f"database {where}: {cause}") from error
+
+    def _migrate(self) -> None:
+        with self.read() as db:
+            if _revision(db) == REVISION:
+                return
+        # Alembic is slow to import, and seldom needed.
+        from alembic import command, config, util
+
+        if self.is_sqlite:
+            # SQLite does not wait for its turn to change the journal.
+            with FileLock(f"{self.url.database}.lock"), self.read() as db:
+                db.exec_driver_sql("PRAGMA journal_mode = WAL")
+        setup = config.Config()
+        folder = str(files("tuner_service.migrations").joinpath("env.py")).removesuffix("env.py")
+        setup.set_main_option("script_location", folder.replace("%", "%%"))
+        with self.write() as db:
+            setup.attributes["connection"] = db
+            try:
+                command.upgrade(setup, "head")
+            except util.CommandError:
+                raise TunerError(
+                    f"the database is at revision {_revision(db)}, which this release does not "
+                    "know: upgrade tuner-service"
+                ) from None
+
+
+def _revision(db: sa.Connection) -> str | None:
+    if not sa.inspect(db).has_table("tuner_revision"):
+        return None
+    return db.exec_driver_sql("SELECT version_num FROM tuner_revision").scalar()
+
+
+def _checked(text: str) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unknown")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return sa.URL.create("sqlite", database=str(Path(str(url.database)).expanduser().resolve()))
+    raise InputError(
+        "TUNER_DATABASE_URL: expected sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
+    )
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
+    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    # The driver would begin transactions too late, at their first write.
+    engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30})
+
+    @sa.event.listens_for(engine, "connect")
+    def _(connection: sqlite3.Connection, record: Any) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgresql(url: sa.URL) -> sa.Engine:
+    # Keepalives notice a database host that vanished without closing its connections.
+    patience = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
+    arguments = {name: value for name, value in patience.items() if name not in url.query}
+    try:
+        return sa.create_engine(url, pool_pre_ping=True, connect_args=arguments)
+    except ImportError:
+        raise InputError(
+            "TUNER_DATABASE_URL: PostgreSQL needs `pip install 'tuner-service[postgres]'`"
+        ) from None

@@ -1,0 +1,64 @@
+"""Winners of similar problems."""
+
+import math
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from tuner_service.problem import Conv
+from tuner_service.records import Knobs, Target, knobs_id
+from tuner_service.schemas.winners import WinnerView
+
+from . import likeness
+from .sql import Row, Select, chunks
+from .tables import problems, winners
+from .winners import COLUMNS, CURRENT, views
+
+_TUNED = CURRENT & (winners.c.status == "tuned")
+_FAMILIES = (
+    sa.select(winners.c.family)
+    .where(_TUNED, winners.c.family.in_(sa.bindparam("families", expanding=True)))
+    .distinct()
+)
+
+
+def having_family(db: sa.Connection, target: Target, convs: Sequence[Conv]) -> list[Conv]:
+    """The problems for which `nearest` finds something."""
+    families = [likeness.family(conv, target) for conv in convs]
+    found = {
+        name for chunk in chunks(families) for name in db.scalars(_FAMILIES, {"families": chunk})
+    }
+    return [conv for conv, family in zip(convs, families, strict=True) if family in found]
+
+
+def nearest(db: sa.Connection, target: Target, conv: Conv) -> WinnerView | None:
+    """Of its family, the one closest in size. This very target breaks a tie."""
+    query = sa.select(*COLUMNS, winners.c.flops)
+    rows = _around(db, query.where(winners.c.family == likeness.family(conv, target)), conv, 10)
+    rows.sort(key=lambda r: (abs(math.log(r.flops / conv.flops)), r.target != target.id, r.id))
+    return views(rows[:1])[0] if rows else None
+
+
+def hints(db: sa.Connection, target: Target, conv: Conv, limit: int = 8) -> list[Knobs]:
+    """Knobs that won on this back end, from the most similar problem down."""
+    query = (
+        sa.select(winners.c.target_id, winners.c.detail, problems.c.problem)
+        .join_from(winners, problems)
+        .where(winners.c.style == likeness.style(conv, target))
+        .where((winners.c.problem_key != conv.key) | (winners.c.target_id != target.id))
+    )
+
+    def remoteness(row: Row) -> float:
+        elsewhere = float(row.target_id != target.id)
+        return likeness.distance(conv, Conv.from_json(row.problem)) + elsewhere
+
+    ranked = [row.detail["knobs"] for row in sorted(_around(db, query, conv, 100), key=remoteness)]
+    return list({knobs_id(knobs): knobs for knobs in ranked}.values())[:limit]
+
+
+def _around(db: sa.Connection, query: Select, conv: Conv, each: int) -> list[Row]:
+    """The next smaller and larger by FLOPs, which an index finds however many there are."""
+    flops, query = winners.c.flops, query.where(_TUNED).limit(each)
+    smaller = query.where(flops <= float(conv.flops)).order_by(flops.desc())
+    larger = query.where(flops > float(conv.flops)).order_by(flops)
+    return [*db.execute(smaller), *db.execute(larger)]

@@ -1,0 +1,42 @@
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner_service.problem import Conv
+from tuner_service.schemas.errors import NotFound
+
+from .sql import chunks, upsert
+from .tables import problems
+
+
+def save(db: sa.Connection, convs: Iterable[Conv]) -> None:
+    if rows := [row_of(conv) for conv in convs]:
+        insert = upsert(db, problems)
+        statement = insert.on_conflict_do_update(
+            index_elements=["key"],
+            set_={"name": insert.excluded.name},
+            where=problems.c.name.is_(None) & insert.excluded.name.is_not(None),
+        )
+        db.execute(statement, rows)
+
+
+def row_of(conv: Conv) -> dict[str, Any]:
+    problem = conv.to_json()
+    name = problem.pop("name", None)
+    return {"key": conv.key, "problem": problem, "notation": conv.notation, "name": name}
+
+
+def load(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:
+    found = {
+        row.key: Conv.from_json(row.problem | {"name": row.name})
+        for chunk in chunks(keys)
+        for row in db.execute(problems.select().where(problems.c.key.in_(chunk)))
+    }
+    if missing := [key for key in keys if key not in found]:
+        raise NotFound(f"key: no stored problem has the key {missing[0][:80]!r}")
+    return found
+
+
+def get(db: sa.Connection, key: str) -> Conv:
+    return load(db, [key])[key]

@@ -1,0 +1,73 @@
+"""Moving jobs from state to state. Only the worker that holds a job can finish it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner_service.schemas.jobs import State
+
+from . import batches as batch_queries
+from .sql import Now, Row, chunks
+from .tables import LIVE_JOB, batch_jobs, batches, jobs
+
+
+def _held(job_id: str, worker_id: str) -> sa.ColumnElement[bool]:
+    return sa.and_(jobs.c.id == job_id, jobs.c.state == "running", jobs.c.worker_id == worker_id)
+
+
+def claim(db: sa.Connection, job_id: str, worker_id: str) -> Row | None:
+    """Safe to repeat, for when the answer to a commit was lost."""
+    free = (jobs.c.id == job_id) & (jobs.c.state == "queued")
+    started = sa.func.coalesce(jobs.c.started_at, Now())
+    statement = jobs.update().where(free | _held(job_id, worker_id)).returning(jobs)
+    return db.execute(
+        statement.values(state="running", worker_id=worker_id, started_at=started)
+    ).first()
+
+
+def holds(db: sa.Connection, job_id: str, worker_id: str) -> bool:
+    return db.scalar(sa.select(jobs.c.id).where(_held(job_id, worker_id))) is not None
+
+
+def end(db: sa.Connection, job_id: str, worker_id: str, state: State, **values: Any) -> bool:
+    statement = jobs.update().where(_held(job_id, worker_id))
+    return db.execute(statement.values(state=state, finished_at=Now(), **values)).rowcount > 0
+
+
+def held_by(db: sa.Connection, worker_id: str) -> Sequence[Row]:
+    query = jobs.select().where(jobs.c.state == "running", jobs.c.worker_id == worker_id)
+    return db.execute(query).all()
+
+
+def requeue(db: sa.Connection, job: Row, deaths: int) -> None:
+    statement = jobs.update().where(_held(job.id, job.worker_id))
+    db.execute(statement.values(state="queued", worker_id=None, deaths=deaths))
+
+
+def next_queued(db: sa.Connection, batch_id: str) -> str | None:
+    query = sa.select(jobs.c.id).join(batch_jobs).where(batch_jobs.c.batch_id == batch_id)
+    query = query.where(jobs.c.state == "queued").order_by(batch_jobs.c.position)
+    return next(iter(db.scalars(query.limit(1)).all()), None)
+
+
+def cancel(db: sa.Connection, job_ids: Sequence[str]) -> list[str]:
+    """Returns those that were waiting on the queue. A worker notices by itself."""
+    waiting: list[str] = []
+    for chunk in chunks(job_ids):
+        live = jobs.c.id.in_(chunk), LIVE_JOB
+        queued = jobs.c.state == "queued", jobs.c.on_queue
+        waiting += db.scalars(sa.select(jobs.c.id).where(*live, *queued))
+        db.execute(jobs.update().where(*live).values(state="cancelled", finished_at=Now()))
+    return waiting
+
+
+def cancel_batch(db: sa.Connection, batch_id: str) -> list[str]:
+    """As `cancel`. A job that another batch still wants goes on."""
+    batch_queries.row(db, batch_id)
+    live = sa.select(jobs.c.id).join(batch_jobs).where(batch_jobs.c.batch_id == batch_id, LIVE_JOB)
+    if db.execute(live.limit(1)).first():
+        batch_queries.update(db, batch_id, cancelled=True)
+    other = batch_jobs.alias()
+    wanted = sa.select(other).join(batches).where(other.c.job_id == jobs.c.id, ~batches.c.cancelled)
+    return cancel(db, db.scalars(live.where(~wanted.exists())).all())

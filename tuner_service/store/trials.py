@@ -1,0 +1,75 @@
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner_service.records import DEFAULT, Timing, Trial
+from tuner_service.schemas.base import Page
+from tuner_service.schemas.jobs import TrialView
+
+from . import paging
+from .sql import Row, Select
+from .tables import jobs, trials
+
+MAX_MESSAGE = 8000
+MAX_HISTORY = 20_000
+
+
+def row_of(trial: Trial, job_id: str, number: int, elapsed_s: float) -> dict[str, Any]:
+    data = trial.to_json()
+    timing = data.pop("timing") or dict.fromkeys(("median_us", "spread_us", "samples"))
+    place = {"job_id": job_id, "number": number, "elapsed_s": elapsed_s}
+    return data | timing | place | {"message": trial.message[:MAX_MESSAGE]}
+
+
+def record_of(row: Row) -> Trial:
+    timing = None if row.median_us is None else Timing(row.median_us, row.spread_us, row.samples)
+    rest = row.message, row.compile_s, row.run_s, row.binary, row.resources, row.id
+    return Trial(row.knobs, row.status, timing, *rest)
+
+
+def add(db: sa.Connection, job_id: str, trial: Trial, elapsed_s: float) -> None:
+    """Stores it once, however often it is sent, and moves the job's progress on."""
+    this = jobs.c.id == job_id
+    job = db.execute(sa.select(jobs.c.trials, jobs.c.best_us).where(this).with_for_update()).one()
+    if db.scalar(sa.select(trials.c.id).where(trials.c.id == trial.id)):
+        return
+    db.execute(trials.insert(), row_of(trial, job_id, job.trials + 1, elapsed_s))
+    progress = {"trials": job.trials + 1, "spent_s": elapsed_s}
+    if trial.status == "measured" and trial.timing:
+        time = trial.timing.median_us
+        progress["best_us"] = min(time, job.best_us or time)
+        if trial.knobs == DEFAULT.knobs:
+            progress["default_us"] = time
+    db.execute(jobs.update().where(this).values(progress))
+
+
+def history(db: sa.Connection, target_id: str, key: str) -> list[tuple[str, Trial]]:
+    """The latest trials of a problem on a target, each with its job, the oldest first."""
+    query = sa.select(trials).join(jobs).where(jobs.c.problem_key == key)
+    query = query.where(jobs.c.target_id == target_id).limit(MAX_HISTORY)
+    rows = db.execute(query.order_by(jobs.c.created_at.desc(), trials.c.number.desc())).all()
+    return [(row.job_id, record_of(row)) for row in reversed(rows)]
+
+
+def page(
+    db: sa.Connection, job_id: str, limit: int, cursor: str | None = None, after: int = 0
+) -> Page[TrialView]:
+    query = sa.select(trials).where(trials.c.job_id == job_id, trials.c.number > after)
+    rows, more = paging.page(db, query, [trials.c.number], limit, cursor)
+    return Page[TrialView](items=[TrialView(**row._mapping) for row in rows], next=more)
+
+
+def _ended_before(time: float) -> Select:
+    return sa.select(trials.c.id).join(jobs).where(jobs.c.finished_at < time)
+
+
+def count_older(db: sa.Connection, time: float) -> int:
+    return db.execute(
+        _ended_before(time).with_only_columns(sa.func.count(trials.c.id))
+    ).scalar_one()
+
+
+def delete_older(db: sa.Connection, time: float, limit: int) -> int:
+    """Only of jobs that have ended."""
+    chosen = _ended_before(time).limit(limit).correlate(None)
+    return db.execute(trials.delete().where(trials.c.id.in_(chosen))).rowcount

@@ -1,0 +1,162 @@
+"""Storing winners, and fetching them by id or key."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from tuner_service.problem import Conv
+from tuner_service.records import Entry, Target, Winner
+from tuner_service.schemas.winners import WinnerView
+
+from . import likeness
+from .sql import Row, chunks, insert_new
+from .tables import entries, root_ops, winners
+
+CURRENT = winners.c.is_current == sa.true()
+COLUMNS = (
+    winners.c.id,
+    winners.c.problem_key.label("key"),
+    winners.c.target_id.label("target"),
+    winners.c.job_id.label("job"),
+    winners.c.status,
+    winners.c.is_current.label("current"),
+    winners.c.is_rival.label("rival"),
+    winners.c.created_at,
+    winners.c.speedup,
+    winners.c.detail,
+)
+_BY_KEY = sa.select(*COLUMNS).where(
+    CURRENT,
+    winners.c.target_id == sa.bindparam("target"),
+    winners.c.problem_key.in_(sa.bindparam("keys", expanding=True)),
+)
+
+
+def fields(row: Row) -> dict[str, Any]:
+    """Those of a `WinnerView`, from a row with `COLUMNS`."""
+    data = row._asdict()
+    data |= data.pop("detail")
+    return data | {f"{name}_us": data[name]["median_us"] for name in ("baseline", "best")}
+
+
+def views(rows: Iterable[Row]) -> list[WinnerView]:
+    return [WinnerView(**fields(row)) for row in rows]
+
+
+def row_of(conv: Conv, target: Target, winner: Winner, created_at: float) -> dict[str, Any]:
+    data = winner.to_json()
+    detail = {name: data[name] for name in ("baseline", "best", "evidence", "default_config")}
+    return {
+        "id": winner.id,
+        "target_id": target.id,
+        "problem_key": conv.key,
+        "job_id": None,
+        "is_current": True,
+        "is_rival": False,
+        "status": winner.status,
+        "created_at": created_at,
+        "speedup": winner.speedup,
+        "saved_us": winner.baseline.median_us - winner.best.median_us,
+        "direction": conv.direction,
+        "dtype": conv.dtype,
+        "flops": float(conv.flops),
+        "label": f"{conv.name or ''} {conv.notation} {conv.key}".strip().lower(),
+        "family": likeness.family(conv, target),
+        "style": likeness.style(conv, target),
+        "detail": detail | {"knobs": winner.candidate.knobs, "config": winner.candidate.config},
+    }
+
+
+def insert(db: sa.Connection, new: Sequence[tuple[dict[str, Any], Winner]]) -> None:
+    """Each row is from `row_of`. The caller sees to it that a problem has one current winner."""
+    ops, parts = {}, []
+    for _, winner in new:
+        for position, entry in enumerate(winner.candidate.entries):
+            op = likeness.digest(entry.stage, entry.signature)
+            ops[op] = {"id": op, "stage": entry.stage, "signature": entry.signature}
+            text = {name: getattr(entry, name) for name in ("matcher", "config", "definitions")}
+            parts.append({"winner_id": winner.id, "position": position, "root_op_id": op} | text)
+    insert_new(db, winners, [row for row, _ in new])
+    insert_new(db, root_ops, list(ops.values()))
+    insert_new(db, entries, parts)
+
+
+def set_standing(db: sa.Connection, ids: Sequence[str], *, rival: bool) -> None:
+    """Takes winners out of service, for good or until a race."""
+    if ids:
+        statement = winners.update().where(winners.c.id.in_(ids))
+        db.execute(statement.values(is_current=False, is_rival=rival))
+
+
+def merge(db: sa.Connection, new: Sequence[tuple[dict[str, Any], Winner]]) -> int:
+    """Adds winners from elsewhere. Of two rivals the newer serves: their times do not compare."""
+    seen = set(db.scalars(sa.select(winners.c.id).where(winners.c.id.in_(w.id for _, w in new))))
+    fresh = list(
+        {winner.id: (row, winner) for row, winner in new if winner.id not in seen}.values()
+    )
+    keys = [row["problem_key"] for row, _ in fresh]
+    columns = winners.c.id, winners.c.target_id, winners.c.problem_key, winners.c.created_at
+    stored = db.execute(sa.select(*columns).where(CURRENT, winners.c.problem_key.in_(keys)))
+    serving = {(row.target_id, row.problem_key): row._asdict() for row in stored}
+    losers = []
+    for row, _ in fresh:
+        place = row["target_id"], row["problem_key"]
+        if row["is_current"] and (other := serving.setdefault(place, row)) is not row:
+            older, serving[place] = sorted((row, other), key=lambda r: (r["created_at"], r["id"]))
+            older |= {"is_current": False, "is_rival": True}
+            losers.append(older["id"])
+    set_standing(db, losers, rival=True)
+    insert(db, fresh)
+    return len(fresh)
+
+
+def current(db: sa.Connection, target_id: str, keys: Sequence[str]) -> dict[str, WinnerView]:
+    return {
+        winner.key: winner
+        for chunk in chunks(keys)
+        for winner in views(db.execute(_BY_KEY, {"target": target_id, "keys": chunk}))
+    }
+
+
+def first_current(
+    db: sa.Connection, among: Sequence[Target], keys: Sequence[str]
+) -> dict[str, WinnerView]:
+    """For each key, the current winner of the first target that has one."""
+    found: dict[str, WinnerView] = {}
+    for target in among:
+        found |= current(db, target.id, [key for key in keys if key not in found])
+    return found
+
+
+def current_keys(db: sa.Connection, target_id: str, *, rivals: bool = False) -> list[str]:
+    """The problems that have a current winner, or else a rival."""
+    standing = winners.c.is_rival if rivals else CURRENT
+    query = sa.select(winners.c.problem_key).where(standing, winners.c.target_id == target_id)
+    return list(db.scalars(query))
+
+
+def by_id(db: sa.Connection, ids: Sequence[str]) -> dict[str, WinnerView]:
+    return {
+        winner.id: winner
+        for chunk in chunks(ids)
+        for winner in views(db.execute(sa.select(*COLUMNS).where(winners.c.id.in_(chunk))))
+    }
+
+
+def of_problem(db: sa.Connection, key: str) -> list[WinnerView]:
+    """On every target, with the earlier ones, the newest first."""
+    query = sa.select(*COLUMNS).where(winners.c.problem_key == key)
+    return views(db.execute(query.order_by(winners.c.created_at.desc(), winners.c.id)))
+
+
+def load_entries(db: sa.Connection, into: Iterable[WinnerView]) -> None:
+    lists: dict[str, list[Entry]] = {}
+    for winner in into:
+        winner.entries = lists.setdefault(winner.id, [])
+    text = entries.c.matcher, entries.c.config, entries.c.definitions
+    query = sa.select(entries.c.winner_id, root_ops.c.stage, root_ops.c.signature, *text)
+    query = query.join_from(entries, root_ops).order_by(entries.c.winner_id, entries.c.position)
+    for chunk in chunks(list(lists)):
+        for winner_id, *entry in db.execute(query.where(entries.c.winner_id.in_(chunk))):
+            lists[winner_id].append(Entry(*entry))
