@@ -73,6 +73,7 @@ class TensorWriter(Writer):
         maps: Sequence[str],
         reductions: Sequence[bool],
         body: Callable[..., str],
+        attributes: str = "",
     ) -> Tensor:
         """`body` gets one element of each input and of the output, and returns the new one."""
         result = Tensor(self.name(), output.shape, output.dtype)
@@ -81,6 +82,7 @@ class TensorWriter(Writer):
             f"{result.name} = linalg.generic "
             f"{{indexing_maps = [{commas(maps)}], iterator_types = [{kinds}]}} "
             f"{operands('ins', inputs)}{operands('outs', [output])}"
+            f"{attributes and f'attrs = {{{attributes}}}'}"
         )
         with self.region(head.rstrip(), f"-> {output.type}"):
             elements = {self.name(): tensor.dtype for tensor in (*inputs, output)}

@@ -1,0 +1,98 @@
+"""`tuner candidates`."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Protocol, runtime_checkable
+
+import typer
+
+from tuner_service.compiler.space import Space, make_space
+from tuner_service.compiler.spec import Spec
+from tuner_service.compiler.targets import make_target
+from tuner_service.errors import InputError
+from tuner_service.records import Knobs, Target
+
+from .sources import AsJson, Dims, read_one
+
+_USUAL_LIMIT = 20
+_COLUMNS = ("pipeline", "method", "mma_kind", "workgroup", "reduction", "subgroup", "thread")
+_IN_THE_LISTS = (
+    "tile_m",
+    "tile_n",
+    "tile_k",
+    "inner_m",
+    "inner_n",
+    "thread_m",
+    "thread_n",
+    "threads",
+)
+
+
+@runtime_checkable
+class _Quick(Protocol):
+    """A space that can describe a point without writing its entries."""
+
+    def config(self, knobs: Knobs) -> dict[str, Any]: ...
+
+
+def command(
+    source: Annotated[str, typer.Argument(help="A file, - or a literal with one problem.")],
+    target: Annotated[str, typer.Option(help="An architecture: gfx942, sm_80, vulkan, cpu, ...")],
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="How many to list.", show_default=str(_USUAL_LIMIT))
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List the whole space.")] = False,
+    specs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each one's spec into this folder.")
+    ] = None,
+    split_k: Annotated[
+        int | None, typer.Option(min=1, help="Only those that split a wgrad so many ways.")
+    ] = None,
+    as_json: AsJson = False,
+    dims: Dims = None,
+) -> None:
+    """List a problem's candidates, the most promising first. No device is needed."""
+    if everything and limit:
+        raise InputError("pass --limit or --all, not both")
+    if specs and specs.exists() and not specs.is_dir():
+        raise InputError(f"--specs: {specs} is not a folder")
+    chosen, item = make_target(target), read_one(source, dims)
+    space = make_space(item.conv, chosen, split_k or item.split_k or None)
+    points = space.points if everything else space.points[: limit or _USUAL_LIMIT]
+    rows = (_row(space, knobs, chosen, specs) for knobs in points)
+    if as_json:
+        print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
+    else:
+        _print_table(list(rows), list(points))
+        print(f"{len(points):,} of {len(space.points):,} candidates", file=sys.stderr)
+
+
+def _row(space: Space, knobs: Knobs, target: Target, specs: Path | None) -> dict[str, Any]:
+    if specs is None:
+        return space.config(knobs) if isinstance(space, _Quick) else space.candidate(knobs).config
+    candidate = space.candidate(knobs)
+    # Named by its content, so that another problem's specs can go into the same folder.
+    spec = Spec(target, candidate.entries)
+    folder = specs / spec.digest[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    return candidate.config | {"compile_flags": spec.write(folder)}
+
+
+def _print_table(rows: list[dict[str, Any]], points: list[Knobs]) -> None:
+    """A knob has a column if it tells the rows apart."""
+    knobs = [name for point in points for name in point if point[name] != points[0].get(name)]
+    names = dict.fromkeys([*_COLUMNS, "workgroup_size", *knobs, "compile_flags"])
+    shown = [n for n in names if n not in _IN_THE_LISTS and any(row.get(n) for row in rows)]
+    lines = [["#", *shown]]
+    lines += [[str(i), *(_cell(row.get(n)) for n in shown)] for i, row in enumerate(rows, 1)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list) and value:
+        return shlex.join(value) if isinstance(value[0], str) else ",".join(map(str, value))
+    return "-" if value in (None, []) else str(value)

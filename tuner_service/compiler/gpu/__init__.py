@@ -1,0 +1,1 @@
+"""Candidates for HIP and CUDA, and what Vulkan's share with them."""

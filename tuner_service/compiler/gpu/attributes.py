@@ -1,0 +1,109 @@
+"""Builds a `compilation_info` with IREE's bindings, and reads one back."""
+
+import json
+import re
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import iree_codegen, iree_gpu
+
+from tuner_service.records import Knobs
+
+from .gemm import Gemm
+from .hardware import Gpu
+
+PROMOTED = {"both": [0, 1], "lhs": [0], "rhs": [1], "none": []}
+"""The operands that go through shared memory, by the value of the knob `promote`."""
+
+
+class Builder:
+    def __init__(self, context: Any, gpu: Gpu) -> None:
+        self.context, self._gpu = context, gpu
+        self._i64 = ir.IntegerType.get_signless(64, context)
+        # Points share most of their parts, and a call into the bindings is slow.
+        self._arrays: dict[tuple[int, ...], Any] = {}
+        self._translations: dict[tuple[object, ...], Any] = {}
+
+    def integers(self, values: Sequence[int]) -> Any:
+        if (key := tuple(values)) not in self._arrays:
+            items = [ir.IntegerAttr.get(self._i64, value) for value in values]
+            self._arrays[key] = ir.ArrayAttr.get(items, self.context)
+        return self._arrays[key]
+
+    def info(self, knobs: Knobs, lowering: dict[str, Any], igemm: bool) -> Any:
+        """`lowering` holds attributes and lists of numbers."""
+        if promoted := PROMOTED[str(knobs["promote"])]:
+            lowering = lowering | {"promote_operands": promoted}
+        fields = {k: self.integers(v) if isinstance(v, list) else v for k, v in lowering.items()}
+        config = iree_gpu.LoweringConfigAttr.get(
+            ir.DictAttr.get(fields, self.context), self.context
+        )
+        options = (knobs.get(name, 0) for name in ("prefetch_stages", "waves_per_eu"))
+        key = (knobs["pipeline"], knobs["threads"], igemm, knobs.get("pad_shared", 1), *options)
+        if key not in self._translations:
+            self._translations[key] = self._translation(*key)
+        return iree_codegen.CompilationInfoAttr.get(config, self._translations[key], self.context)
+
+    def _translation(self, *key: Any) -> Any:
+        pipeline, threads, igemm, pad_shared, stages, waves = key
+        with self.context:
+            options = iree_gpu.PipelineOptionsAttr.get(stages, not pad_shared, igemm)
+            settings = {"gpu_pipeline_options": options}
+            if waves:
+                limit = {"amdgpu-waves-per-eu": ir.StringAttr.get(str(waves))}
+                settings["llvm_func_attrs"] = ir.DictAttr.get(limit)
+            return iree_codegen.TranslationInfoAttr.get(
+                iree_gpu.PipelineAttr.get(iree_gpu.LoweringPipeline[pipeline]),
+                workgroup_size=[threads, 1, 1],
+                subgroup_size=self._gpu.subgroup_size,
+                configuration=ir.DictAttr.get(settings),
+            )
+
+
+def read_config(info: Any, gemm: Gemm) -> dict[str, Any]:
+    """`gemm` names the M and N loops of the config."""
+    translation = iree_codegen.TranslationInfoAttr(info.translation_info)
+    config: dict[str, Any] = {
+        "pipeline": _inside(translation.pass_pipeline),
+        **dict.fromkeys(("workgroup", "reduction", "subgroup"), []),  # noqa: RUF024
+        **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
+        "workgroup_size": list(translation.workgroup_size),
+    }
+    if not isinstance(info.lowering_config, iree_gpu.LoweringConfigAttr):
+        return config | _levels(info.lowering_config)
+    lowering = info.lowering_config
+    fields = lowering.attributes
+    config |= {
+        "workgroup": lowering.workgroup_tile_sizes,
+        "reduction": lowering.reduction_tile_sizes,
+    }
+    for name in ("subgroup", "thread", "padding", "promote_operands"):
+        if name in fields:
+            config[name] = [item.value for item in fields[name]]
+    if (mma := lowering.mma_kind) is not None:
+        config["mma_kind"] = _inside(mma)
+        counts = lowering.subgroup_basis[0]
+        for side, loops, unit in zip("mn", (gemm.m, gemm.n), mma.mnk_shape, strict=False):
+            config[f"subgroup_{side}_count"] = (
+                _over(counts, loops)
+                if counts
+                else _over(config["workgroup"], loops) // (_over(config["subgroup"], loops) * unit)
+            )
+    return config
+
+
+def _over(values: Sequence[int], loops: Sequence[int]) -> int:
+    return prod(values[loop] for loop in loops)
+
+
+def _inside(attribute: Any) -> str:
+    return str(attribute).partition("<")[2].removesuffix(">")
+
+
+def _levels(lowering: Any) -> dict[str, Any]:
+    """IREE's older config has no bindings, but its text is a list of lists."""
+    levels = re.findall(r"\[([\d, ]*)\]", str(lowering))
+    names = "workgroup", "thread", "reduction"
+    return {name: json.loads(f"[{text}]") for name, text in zip(names, levels, strict=False)}

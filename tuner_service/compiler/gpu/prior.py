@@ -1,0 +1,81 @@
+"""How promising a tiling is: a weighted sum of the logarithms of what slows a kernel down."""
+
+import numpy as np
+
+from .family import Column, Columns, repeats
+from .gemm import Gemm
+from .hardware import Gpu
+
+# From benchmarks/gpu_prior.py.
+WEIGHTS = {
+    "padding": 3.0,
+    "idle_units": 1.0,
+    "global_traffic": 2.0,
+    "shared_traffic": 0.5,
+    "low_occupancy": 0.5,
+    "shared_memory": 0.5,
+    "registers": 1.0,
+    "barriers": 1.0,
+    "ragged_copies": 1.0,
+    "uneven_simds": 0.5,
+    "large_workgroup": 0.5,
+}
+_SIMDS = 4
+_LOAD_BYTES = 16
+_BOOKKEEPING_REGISTERS = 32
+
+
+def shared_bytes(gemm: Gemm, rows: Columns) -> Column:
+    return (rows["tile_m"] + rows["tile_n"]) * rows["tile_k"] * gemm.item_bytes
+
+
+def sums_per_thread(rows: Columns) -> Column:
+    return rows["tile_m"] * rows["tile_n"] / rows["threads"]
+
+
+def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column]:
+    """Each is a ratio from 1 up, or a multiple of one. `rows` has tiles and what they cover."""
+    m, n, k, threads = (rows[name] for name in ("tile_m", "tile_n", "tile_k", "threads"))
+    depth = gemm.bounds[gemm.k[-1]]
+    covered = rows["covered_m"] * 1.0 * rows["covered_n"]
+    workgroups = covered / (m * n) * gemm.size(gemm.batch) * split_k
+    rounds = np.ceil(workgroups / gpu.units)
+    shared, subgroups = shared_bytes(gemm, rows), threads / gpu.subgroup_size
+    # The next tiles wait in registers while this one is multiplied.
+    registers = sums_per_thread(rows) + shared / threads / 2 + _BOOKKEEPING_REGISTERS
+    fitting = np.minimum(
+        gpu.shared_bytes // shared, _SIMDS * (gpu.registers // registers) // subgroups
+    )
+    resident = np.clip(fitting, 1, rounds) * subgroups / _SIMDS
+    load = threads * _LOAD_BYTES / 2 / gemm.item_bytes
+    copied = np.ceil(m * k / load) + np.ceil(n * k / load)
+    return {
+        "padding": covered / gemm.size([*gemm.m, *gemm.n]) * np.ceil(depth / k) * k / depth,
+        "idle_units": rounds * gpu.units / workgroups,
+        "global_traffic": 1 + 128 / m + 128 / n,
+        "shared_traffic": 1 + 32 * (rows["subgroup_m_count"] / m + rows["subgroup_n_count"] / n),
+        "low_occupancy": 1 + 2 / resident,
+        "shared_memory": 1 + (2 * shared / gpu.shared_bytes) ** 2,
+        "registers": 1 + (registers / 256) ** 4,
+        "barriers": 1 + 64 / (k * gemm.item_bytes),
+        "ragged_copies": copied * load / ((m + n) * k),
+        "uneven_simds": np.ceil(subgroups / _SIMDS) * np.minimum(_SIMDS / subgroups, 1),
+        "large_workgroup": 1 + (subgroups / 8) ** 2,
+    }
+
+
+def mma_cost(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> Column:
+    ratios = terms(gemm, gpu, rows, split_k)
+    return np.sum([weight * np.log(ratios[name]) for name, weight in WEIGHTS.items()], axis=0)
+
+
+def split_cost(gemm: Gemm, split_k: int) -> float:
+    """Each partial sum is written and read again, which takes as long as many products."""
+    return 0 if split_k == 1 else 0.3 + 2 * float(np.log1p(256 / gemm.size(gemm.k)))
+
+
+def varied(cost: Column, rows: Columns) -> Column:
+    """A point moves back for each better one that is much like it."""
+    tile = rows["tile_m"], rows["tile_n"]
+    twins = repeats(cost, *tile, rows["tile_k"], rows["threads"], rows.get("mma_kind", tile[0]))
+    return cost + 0.3 * np.log1p(repeats(cost, *tile)) + 1.5 * np.log1p(twins)
