@@ -22,5 +22,5 @@ def assert_right(conv, candidate=DEFAULT, target=None, uri="local-sync"):
         result = device.upload(case.poison, conv.output_dtype)
         program.bind([*(device.upload(a, dtype) for a, (_, dtype) in pairs), result.get_buffer()])
         program.call()
-        wrong = case.mismatch(device.download(result, conv.output_dtype))
+        wrong = case.mismatch(device.download(result))
         assert wrong is None, (wrong, conv.to_json(), candidate.knobs)

@@ -55,6 +55,12 @@ def place(
     return device
 
 
+def target_of(connection: Connection, where: "Device | str | None") -> Target:
+    if where is None or isinstance(where, str):
+        return connection.target(where).to_record()
+    return where.target
+
+
 def tune_all(
     connection: Connection,
     where: "Device | str | None",

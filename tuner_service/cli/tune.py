@@ -1,19 +1,25 @@
 """`tuner tune`."""
 
+import math
 import shlex
+import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from tuner_service.compiler.spec import Spec, spec_for
+from tuner_service.errors import InputError
 from tuner_service.records import Options, Winner
+from tuner_service.tuning.models.loading import kind_of
+from tuner_service.tuning.models.user_flags import UserFlags
 
+from . import models
 from . import search_options as search
-from .batch_run import Result, Tuned, place, tune_all
+from .batch_run import Result, Tuned, place, target_of, tune_all
 from .connection import DeviceUri, Flags, TargetName, connect
 from .outputs import SpecPath, check_writable, write_spec
-from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
+from .sources import AsJson, Dims, SkipInvalid, Sources, parse_dims, read_sources
 from .tables import print_jobs, print_json, report_failures
 
 
@@ -21,6 +27,10 @@ def command(
     sources: Sources,
     device: DeviceUri = None,
     budget: search.Budget = None,
+    total_budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="For all problems, shared by the time they take."),
+    ] = None,
     output: SpecPath = None,
     as_json: AsJson = False,
     retune: search.Retune = False,
@@ -34,13 +44,36 @@ def command(
     dims: Dims = None,
     skip_invalid: SkipInvalid = False,
 ) -> None:
-    """Tune problems on this machine, or with TUNER_SERVER on a service."""
+    """Tune problems, or a model's convolutions, here or with TUNER_SERVER on a service.
+
+    A model's own iree-compile flags follow `--`.
+    """
+    started = time.monotonic()
+    if budget is not None and total_budget is not None:
+        raise InputError("give either --budget or --total-budget")
+    if total_budget is not None and not 0 < total_budget < math.inf:
+        raise InputError("--total-budget: must be above 0")
     options = search.options_of(budget, max_trials, split_k, strategy, seed)
-    work = search.work_of(read_sources(sources, dims, skip_invalid), options)
+    sources, passed = models.split_flags(sources)
+    paths = [source for source in sources if kind_of(source)]
+    plain = [source for source in sources if source not in paths]
+    user = UserFlags.parse(passed) if paths else UserFlags(passed, [], "")
+    items = read_sources(plain, dims, skip_invalid) if plain or not paths else []
     check_writable(output)
     connection = connect()
-    where = place(connection, target, device, flags)
-    tuned = tune_all(connection, where, work, retune=search.retune_of(retune, budget), name=name)
+    where = place(connection, target, device, [*(flags or ()), *user.of_target])
+    for path in paths:
+        chosen = target_of(connection, where)
+        items += models.read_model(Path(path), parse_dims(dims), chosen, user, skip_invalid)
+    work = search.work_of(models.merged(items), options)
+
+    def run(some: search.Work, again: bool | None) -> Tuned:
+        return tune_all(connection, where, some, retune=again, name=name)
+
+    if total_budget is None:
+        tuned = run(work, search.retune_of(retune, budget))
+    else:
+        tuned = models.tune_within(started + total_budget, work, retune, run)
     report(tuned, output, as_json)
     raise typer.Exit(tuned.exit_status)
 

@@ -57,7 +57,7 @@ class Bench:
         started = time.perf_counter()
         program.call()
         seconds = time.perf_counter() - started
-        return self._machine.download(result, self._conv.output_dtype), seconds
+        return self._machine.download(result), seconds
 
     def _upload(self, case: Case) -> list[Any]:
         pairs = zip(case.arguments, self._conv.arguments, strict=True)

@@ -10,7 +10,7 @@ from tuner_service.problem.dtypes import is_integer
 from tuner_service.problem.reference import Array, finish, round_to, sums
 
 EPSILON = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
-_STORAGE = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16, "i8": np.int8, "i32": np.int32}
+_STORAGE = {"f32": "f4", "f16": "f2", "bf16": "u2", "i8": "i1", "i32": "i4", "i64": "i8"}
 
 
 def encode(values: Array, dtype: str) -> Array:
@@ -24,7 +24,8 @@ def decode(data: Array, dtype: str) -> Array:
     stored = data.view(_STORAGE[dtype])
     if dtype == "bf16":
         return (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.int32 if is_integer(dtype) else np.float32, copy=False)
+    wide = np.float32 if dtype in EPSILON else np.promote_types(stored.dtype, np.int32)
+    return stored.astype(wide, copy=False)
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Case:
 def make_case(conv: Conv, *, real: bool, seed: int = 0) -> Case:
     """Small integers add up exactly in any order. Real values show a loss of precision."""
     rng = np.random.default_rng([seed, real])
-    arguments = [_values(rng, shape, dtype, real) for shape, dtype in conv.arguments]
+    arguments = [random_values(rng, shape, dtype, real) for shape, dtype in conv.arguments]
     totals = sums(conv, arguments)
     expected = finish(conv, totals, arguments)
     steps = [step for operand in conv.operands for step in operand.steps]
@@ -90,7 +91,9 @@ def memory_needed(conv: Conv) -> int:
     return 32 * arguments + 64 * prod(conv.operands[2].shape)
 
 
-def _values(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, real: bool) -> Array:
+def random_values(
+    rng: np.random.Generator, shape: tuple[int, ...], dtype: str, real: bool
+) -> Array:
     if real and not is_integer(dtype):
         return round_to(rng.standard_normal(shape, np.float32), dtype)
     low, high = (-128, 127) if real else (-3, 3)

@@ -6,6 +6,7 @@ from typing import Any
 import iree.runtime as rt
 import numpy as np
 
+from tuner_service.errors import InputError
 from tuner_service.problem.reference import Array
 
 from .cases import decode, encode
@@ -16,6 +17,7 @@ _ELEMENTS = {
     "bf16": "BFLOAT_16",
     "i8": "INT_8",
     "i32": "INT_32",
+    "i64": "INT_64",
 }
 
 
@@ -36,7 +38,7 @@ class Machine:
             element_type=getattr(rt.HalElementType, _ELEMENTS[dtype]),
         )
 
-    def download(self, view: Any, dtype: str) -> Array:
+    def download(self, view: Any) -> Array:
         """Through a staging buffer: `DeviceArray.to_host` fails on Vulkan."""
         staging = self._device.allocator.allocate_buffer(
             memory_type=int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE),
@@ -48,12 +50,19 @@ class Machine:
         self._device.queue_copy(view.get_buffer(), staging, start, done)
         done.wait()
         data = np.array(staging.map().asarray([view.byte_length], np.dtype(np.uint8)))
-        return decode(data, dtype).reshape(view.shape)
+        return decode(data, _dtype(view)).reshape(view.shape)
 
     def load(self, vmfb: bytes, function: str = "main") -> "Program":
         module = rt.VmModule.copy_buffer(self._instance, vmfb)
         context = rt.VmContext(self._instance, modules=[self._hal, module])
         return Program(context, module.lookup_function(function))
+
+
+def _dtype(view: Any) -> str:
+    for dtype, name in _ELEMENTS.items():
+        if view.element_type == int(getattr(rt.HalElementType, name)):
+            return dtype
+    raise InputError(f"only results of {', '.join(_ELEMENTS)} can be read back")
 
 
 class Program:

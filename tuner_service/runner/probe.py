@@ -1,16 +1,14 @@
 """What is attached. Drivers are native code, so `probe` asks in a child."""
 
-import json
 import os
 import platform
 import re
-import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from tuner_service import children
-from tuner_service.errors import InputError
+from tuner_service import isolation
+from tuner_service.errors import InputError, TunerError
 
 GPU_DRIVERS = ("hip", "cuda", "vulkan")
 CPU_DRIVERS = ("local-task", "local-sync")
@@ -19,7 +17,6 @@ _INSTALL = {
     "cuda": "install NVIDIA's driver, which has libcuda.so",
     "vulkan": "install the Vulkan loader and a driver (Debian: libvulkan1, mesa-vulkan-drivers)",
 }
-_TIMEOUT_S = 60
 
 
 @dataclass(frozen=True)
@@ -49,14 +46,14 @@ def probe(driver: str) -> list[Found]:
     if driver not in GPU_DRIVERS:
         known = ", ".join((*GPU_DRIVERS, *CPU_DRIVERS))
         raise InputError(f"device: unknown driver {driver[:40]!r}; use {known}")
-    command = [*children.python_command(__name__), driver]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S)
-    except subprocess.TimeoutExpired:
-        raise InputError(f"device: the {driver} driver did not answer") from None
-    if done.returncode == 0 and (found := json.loads(done.stdout.splitlines()[-1])):
-        return [Found(**each) for each in found]
-    raise InputError(f"device: no {driver} device was found; {_INSTALL[driver]}")
+        doing = f"asking the {driver} driver"
+        found: list[Found] = isolation.call(f"{__name__}:_list", driver, doing=doing, timeout_s=60)
+    except TunerError as error:
+        raise InputError(f"device: {error}") from None
+    if not found:
+        raise InputError(f"device: no {driver} device was found; {_INSTALL[driver]}")
+    return found
 
 
 def select(uri: str) -> list[Found]:
@@ -100,18 +97,32 @@ def _physical_cores() -> int:
     return min(len(set(map(core, usable_cpus()))), 64)
 
 
+def cpu_features() -> set[str]:
+    """The vector extensions, under the names that targets use."""
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return {"neon"}
+    return {"sse", *_cpu_info("flags").replace("avx512f", "avx512").split()}
+
+
 def _cpu_model() -> str:
+    return _cpu_info("model name") or platform.processor() or platform.machine()
+
+
+def _cpu_info(field: str) -> str:
     info = Path("/proc/cpuinfo")
-    name = re.search(r"^model name\s*: (.*)", info.read_text(), re.M) if info.exists() else None
-    return name[1].strip() if name else platform.processor() or platform.machine()
+    found = re.search(rf"^{field}\s*: (.*)", info.read_text(), re.M) if info.exists() else None
+    return found[1].strip() if found else ""
 
 
-def main() -> None:
+def _list(name: str) -> list[Found]:
     import iree.runtime as rt
 
-    driver = rt.get_driver(sys.argv[1])
-    found = [
-        describe(sys.argv[1], ordinal, listed, driver.dump_device_info(listed["device_id"]))
-        for ordinal, listed in enumerate(driver.query_available_devices())
+    try:
+        driver = rt.get_driver(name)
+        devices = driver.query_available_devices()
+    except (RuntimeError, ValueError):
+        return []
+    return [
+        describe(name, ordinal, listed, driver.dump_device_info(listed["device_id"]))
+        for ordinal, listed in enumerate(devices)
     ]
-    print(json.dumps([asdict(each) for each in found]))

@@ -14,6 +14,13 @@ from tuner_service.records import Evidence, Module, Timing, Trial, Winner
 from .process import RunError, Runner
 from .timing import beats
 
+FINALISTS = 4
+
+
+def candidate_timeout_s(default: Trial) -> float:
+    """What takes several times as long as the default cannot win."""
+    return 3 + 4 * default.run_s
+
 
 def run_trial(runner: Runner, module: Module, best_us: float, timeout_s: float) -> Trial:
     started = time.monotonic()

@@ -25,8 +25,7 @@ class Device:
 def attach(uri: str | None = None, extra_flags: Sequence[str] = ()) -> Device:
     """Without a URI: a GPU if there is one, else the CPU. Commas join GPUs of one model."""
     if uri is None:
-        real = (found for found in attached() if not found.software and found.arch in KNOWN)
-        uri = next(real).driver
+        uri = preferred(attached()).driver
     first, *peers = dict.fromkeys(
         found for part in uri.split(",") for found in select(part.strip())
     )
@@ -45,6 +44,11 @@ def attached() -> list[Found]:
     """GPUs first."""
     with ThreadPoolExecutor() as pool:
         return [found for each in pool.map(_quietly, GPU_DRIVERS + CPU_DRIVERS) for found in each]
+
+
+def preferred(devices: Sequence[Found]) -> Found:
+    """A software GPU is slower than the CPU that it runs on."""
+    return next(found for found in devices if not found.software and found.arch in KNOWN)
 
 
 def _quietly(driver: str) -> list[Found]:

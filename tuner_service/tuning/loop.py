@@ -8,13 +8,13 @@ from tuner_service.compiler.space import Space, make_space
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Knobs, Module, Options, Trial, Winner
-from tuner_service.runner.trials import run_final
+from tuner_service.runner.trials import FINALISTS, candidate_timeout_s, run_final
 from tuner_service.search import Strategy, make_strategy
 
 from .devices import Device
 from .explore import Exploration
 from .limits import check_memory, dispatch_repeat
-from .session import FINALISTS, Session, Stopped, open_session
+from .session import Session, Stopped, open_session
 
 __all__ = ["History", "Stopped", "tune"]
 
@@ -118,7 +118,7 @@ def _measure_default(session: Session, built: Module | Trial) -> tuple[Module, f
     session.record(trial, built)
     if not trial.timing:
         raise TunerError(f"IREE's default has no valid time ({trial.status}): {trial.message}")
-    session.run_timeout_s = 3 + 4 * trial.run_s
+    session.run_timeout_s = candidate_timeout_s(trial)
     return built, trial.timing.median_us * session.repeat / 1e6
 
 

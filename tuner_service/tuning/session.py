@@ -19,13 +19,12 @@ from tuner_service.records import Candidate, Module, Trial
 from tuner_service.runner.lock import claim
 from tuner_service.runner.probe import usable_cpus
 from tuner_service.runner.process import Runner
-from tuner_service.runner.trials import run_trial
+from tuner_service.runner.trials import FINALISTS, run_trial
 
 from .devices import Device
 
 T = TypeVar("T")
 
-FINALISTS = 4
 _POLL_S = 0.1
 _MAX_COMPILERS = 32
 

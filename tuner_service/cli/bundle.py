@@ -1,0 +1,65 @@
+"""`tuner bundle`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner_service.compiler.targets import KNOWN, make_target
+from tuner_service.errors import InputError
+from tuner_service.files import write_atomically
+from tuner_service.importers import Item
+from tuner_service.records import Target
+from tuner_service.runner.bundle import pack
+from tuner_service.schemas.errors import NotFound
+from tuner_service.tuning.bundling import compile_ahead
+
+from .connection import Flags
+from .outputs import check_writable
+from .sources import Dims, SkipInvalid, Sources, read_sources
+from .tables import note
+from .winner_cache import named_target
+
+Limit = Annotated[
+    int, typer.Option(min=1, max=10_000, metavar="N", help="Candidates for each problem.")
+]
+
+
+def command(
+    sources: Sources,
+    target: Annotated[
+        str, typer.Option("--target", metavar="TARGET", help="An architecture, or a target's id.")
+    ],
+    output: Annotated[Path, typer.Option("-o", "--output", metavar="FILE")] = Path("bundle.pyz"),
+    limit: Limit = 32,
+    flags: Flags = None,
+    dims: Dims = None,
+    skip_invalid: SkipInvalid = False,
+) -> None:
+    """Compile candidates into one archive, to be raced on a host without the compiler."""
+    items = read_sources(sources, dims, skip_invalid)
+    write_bundle(items, bundle_target(target, flags or ()), limit, output)
+    print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
+
+
+def bundle_target(name: str, flags: Sequence[str]) -> Target:
+    if name in KNOWN:
+        return make_target(name, flags=flags)
+    try:
+        return named_target(name, flags)
+    except NotFound:
+        known = ", ".join(KNOWN)
+        raise InputError(f"target: {name[:80]!r} is no stored id, and none of {known}") from None
+
+
+def write_bundle(items: Sequence[Item], target: Target, limit: int, output: Path) -> None:
+    if output.is_dir():
+        raise InputError(f"-o: {output} is a folder")
+    check_writable(output)
+    problems = []
+    for item in items:
+        problems.append(packed := compile_ahead(item.conv, target, limit, item.split_k))
+        note(f"{item.conv.notation}: {len(packed.modules)} candidates and the default")
+    write_atomically(output, data := pack(target, problems))
+    note(f"Wrote {output} ({len(data) / 1e6:.1f} MB)")

@@ -1,0 +1,1 @@
+"""Whole models: their convolutions, and their compile with stored winners."""
