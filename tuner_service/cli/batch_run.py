@@ -56,9 +56,15 @@ def place(
 
 
 def target_of(connection: Connection, where: "Device | str | None") -> Target:
-    if where is None or isinstance(where, str):
+    if isinstance(where, str):
         return connection.target(where).to_record()
-    return where.target
+    if where:
+        return where.target
+    known = connection.targets()
+    if len(known) != 1:
+        ids = ", ".join(target.id for target in known) or "none yet"
+        raise InputError(f"give --target: the service's targets are {ids}")
+    return known[0].to_record()
 
 
 def tune_all(

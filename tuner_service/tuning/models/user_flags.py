@@ -29,7 +29,9 @@ class UserFlags:
 
     @classmethod
     def parse(cls, flags: Sequence[str]) -> Self:
-        of_target, others, spec = [], [], ""
+        of_target: list[str] = []
+        others: list[str] = []
+        spec = ""
         for flag in flags:
             name, _, value = flag.partition("=")
             if name in _TAKEN:
