@@ -7,7 +7,7 @@ import pytest
 
 from tests.store.samples import store_winner, winner
 from tests.support import SMALL, conv
-from tuner_service.compiler import offline
+from tuner_service.compiler.space import make_space
 from tuner_service.jobs import execution
 from tuner_service.jobs.local import local_run
 from tuner_service.records import Candidate
@@ -42,8 +42,8 @@ def tune(service, problem=SMALL, **fields):
 
 def real_winner(problem):
     """A config that the compiler takes, with made-up times."""
-    (candidate,) = offline.adapt(cpu().target, [(problem, {})])
-    return replace(winner(), candidate=candidate)
+    space = make_space(problem, cpu().target)
+    return replace(winner(), candidate=space.candidate(space.points[0]))
 
 
 def test_a_second_run_builds_on_the_first(service):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.store.samples import OLDER, TARGET, count, store_winner, submit, winner
 from tests.support import SMALL, conv
+from tuner_service.problem import Conv
 from tuner_service.schemas.errors import BadInput, Conflict, QueueFull
 from tuner_service.schemas.requests import BatchRequest, LookupRequest, RevalidationRequest
 from tuner_service.store import sql, tables, transitions, winners
@@ -14,7 +15,7 @@ def end(service, job, state="succeeded", won=None, **outcome):
         transitions.claim(db, job.id, "worker")
         transitions.end(db, job.id, "worker", state, **outcome)
         if won:
-            row = winners.row_of(conv(**job.problem), TARGET, won, sql.now(db))
+            row = winners.row_of(Conv.from_json(job.problem), TARGET, won, sql.now(db))
             winners.merge(db, [(row, won)])
 
 

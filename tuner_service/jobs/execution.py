@@ -86,7 +86,13 @@ class _Run:
             )
             if self._job.kind == "revalidate":
                 executor.service.queue.prepare()
-            executor.write(lambda db: self._succeed(db, start, winner))
+            if executor.write(lambda db: self._succeed(db, start, winner)):
+                log(
+                    "job succeeded",
+                    job_id=self._job.id,
+                    winner_id=winner.id,
+                    speedup=winner.speedup,
+                )
         except (loop.Stopped, Unavailable):
             raise
         except Exception as error:
@@ -123,13 +129,13 @@ class _Run:
             self._polled = time.monotonic()
         return not self._held or self._executor.stopping.is_set()
 
-    def _succeed(self, db: sa.Connection, start: history.Start, winner: Winner) -> None:
+    def _succeed(self, db: sa.Connection, start: history.Start, winner: Winner) -> bool:
         job, verdict = self._job, None
         if job.kind == "revalidate" and start.incumbents:
             verdict = history.verdict(start.incumbents[0], self._seen, winner)
         outcome = {"winner_id": winner.id, "verdict": verdict, "spent_s": self._spent_s}
         if not transitions.end(db, job.id, self._worker_id, "succeeded", **outcome):
-            return
+            return False
         raced = [each.id for each in start.incumbents if each.target == self._target.id]
         winners.set_standing(db, raced, rival=False)
         row = winners.row_of(start.conv, self._target, winner, now(db)) | {"job_id": job.id}
@@ -137,7 +143,7 @@ class _Run:
         if verdict in ("broken", "overtaken"):
             ask = Ask(start.conv, Options(job.options["budget_s"]), retune=True)
             submission.follow_up(db, self._executor.service.queue, job.id, self._target, ask)
-        log("job succeeded", job_id=job.id, winner_id=winner.id, speedup=winner.speedup)
+        return True
 
     def _fail(self, db: sa.Connection, start: history.Start | None, reason: str) -> None:
         outcome = {"error": reason[: trials.MAX_MESSAGE], "spent_s": self._spent_s}

@@ -45,7 +45,7 @@ def _as_given(*, schema: Any) -> PlainValidator:
 
 
 class Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
 
 class Search(Request):
