@@ -31,6 +31,12 @@ def of_batch(db: sa.Connection, batch_id: str, state: State | None = None) -> li
     return _views(db, db.execute(query.where(jobs.c.state == state) if state else query).all())
 
 
+def at_positions(db: sa.Connection, batch_id: str, positions: Sequence[int]) -> dict[int, JobView]:
+    query = _IN_BATCH.where(batch_jobs.c.batch_id == batch_id, batch_jobs.c.position.in_(positions))
+    rows = db.execute(query.add_columns(batch_jobs.c.position)).all()
+    return dict(zip((row.position for row in rows), _views(db, rows), strict=True))
+
+
 def page(
     db: sa.Connection,
     *,

@@ -11,7 +11,7 @@ from . import paging, targets
 from .tables import problems, winners
 from .winners import COLUMNS, CURRENT, fields
 
-_SORT = {"newest": winners.c.created_at, "speedup": winners.c.speedup, "saved": winners.c.saved_us}
+SORT = {"newest": winners.c.created_at, "speedup": winners.c.speedup, "saved": winners.c.saved_us}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def page(
     # Ids first: a sort that no index serves then moves narrow rows.
     query = sa.select(winners.c.id).where(*conditions(db, wanted))
     chosen, more = paging.page(
-        db, query, (_SORT[sort], winners.c.id), limit, cursor, descending=True
+        db, query, (SORT[sort], winners.c.id), limit, cursor, descending=True
     )
     ids = [row.id for row in chosen]
     extra = winners.c.saved_us, problems.c.problem, problems.c.name, problems.c.notation
