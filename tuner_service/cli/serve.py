@@ -62,9 +62,10 @@ def command(
 
 
 def _app(service: "Service") -> "FastAPI":
+    from tuner_service import dashboard
     from tuner_service.api.app import create_app
 
-    return create_app(service)
+    return create_app(service, **dashboard.parts())
 
 
 def _bound(host: str, port: int) -> socket.socket:

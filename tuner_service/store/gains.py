@@ -39,7 +39,7 @@ def spread(db: sa.Connection, edges: Sequence[float]) -> Spread | None:
     return Spread(size, median, values[-1], [high - low for low, high in pairwise(cuts)])
 
 
-def per_target(db: sa.Connection, wanted: WinnerFilter = WinnerFilter()) -> dict[str, int]:
+def per_target(db: sa.Connection, wanted: WinnerFilter) -> dict[str, int]:
     query = sa.select(winners.c.target_id, sa.func.count()).where(*conditions(db, wanted))
     return dict(db.execute(query.group_by(winners.c.target_id)).all())
 

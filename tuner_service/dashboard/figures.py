@@ -1,0 +1,96 @@
+"""Numbers, times and names as people read them."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from tuner_service.records import Target
+from tuner_service.schemas.fleet import TargetView
+
+_NONE = "\N{EN DASH}"
+_TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+def _digits(value: float) -> str:
+    """At least three significant ones, from 1 up."""
+    return f"{value:,.{2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f}"
+
+
+def _scaled(value: float, units: Sequence[str]) -> str:
+    for unit in units[:-1]:
+        if abs(value) < 999.5:
+            return f"{_digits(value)} {unit}"
+        value /= 1000
+    return f"{_digits(value)} {units[-1]}"
+
+
+def us(value: float | None) -> str:
+    return _NONE if value is None else _scaled(value, ("µs", "ms", "s"))
+
+
+def times(ratio: float | None) -> str:
+    return _NONE if ratio is None else _digits(ratio) + _TIMES
+
+
+def work(flops: float) -> str:
+    return _scaled(flops, [f"{prefix}FLOP" for prefix in ("", "k", "M", "G", "T", "P")])
+
+
+def rate(flops: float, time_us: float) -> str:
+    return work(flops / time_us * 1e6) + "/s"
+
+
+def size(count: int) -> str:
+    return f"{count} B" if count < 1000 else _scaled(count / 1000, ("kB", "MB", "GB", "TB"))
+
+
+def duration(seconds: float) -> str:
+    for unit, length in ("d", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def _epoch(when: datetime | float) -> float:
+    return when.timestamp() if isinstance(when, datetime) else when
+
+
+def ago(when: datetime | float) -> str:
+    age = time.time() - _epoch(when)
+    return "just now" if age < 10 else f"{duration(age)} ago"
+
+
+def iso(when: datetime | float) -> str:
+    return datetime.fromtimestamp(_epoch(when), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def knob(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(str, value))}]"
+    return _NONE if value is None else str(value)
+
+
+def target_names(targets: Sequence[Target | TargetView]) -> dict[str, str]:
+    """By id, the shortest names that tell the targets apart."""
+
+    def spellings(target: Target | TargetView) -> list[str]:
+        short = target.arch + (f", {plural(target.threads, 'thread')}" if target.threads else "")
+        versioned = f"{short}, IREE {target.compiler}"
+        return [short, versioned, f"{versioned}, {target.model}", target.id]
+
+    taken = [name for target in targets for name in spellings(target)]
+    return {t.id: next((n for n in spellings(t) if taken.count(n) == 1), t.id) for t in targets}
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (us, times, work, rate, size, duration, ago, iso, plural, knob)},
+    "number": "{:,}".format,
+    "percent": "{:.2f}%".format,
+    "shape": lambda sizes: _TIMES.join(map(str, sizes)),
+    "words": lambda name: name.replace("_", " "),
+}

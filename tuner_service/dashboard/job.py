@@ -1,0 +1,122 @@
+"""One job: how its search went, and why trials failed."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Literal
+
+from fastapi import Request, Response
+
+from tuner_service.errors import InputError
+from tuner_service.records import DEFAULT, TrialStatus
+from tuner_service.schemas.jobs import LIVE
+from tuner_service.search import importance
+from tuner_service.store import activity, batches, jobs, targets
+from tuner_service.store.sql import Row
+
+from .failures import causes
+from .figures import target_names
+from .knob_chart import knob_chart, level_order
+from .progress_chart import progress_chart
+from .rendering import page, page_router, service_of
+from .views import Pages, View
+
+PAGE = 50
+_KNOB = "knob."  # Before a knob's name, in a filter or a sort.
+_COLUMNS = {
+    "number": "number",
+    "time": "median_us",
+    "spread": "spread_us",
+    "compile": "compile_s",
+    "status": "status",
+}
+
+router = page_router()
+
+
+class TrialsView(View):
+    sort: str = "time"
+    order: Literal["asc", "desc"] = "asc"
+    status: TrialStatus | None = None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Each has knobs of its own, so each is plotted alone."""
+
+    name: str
+    trials: list[Row]
+    best_us: float | None
+
+
+@router.get("/jobs/{job_id}")
+def show_job(job_id: str, request: Request) -> Response:
+    view = TrialsView.of(request)
+    with service_of(request).database.snapshot() as db:
+        job, trials = jobs.get(db, job_id), activity.trials_of(db, job_id)
+        held_by, names = batches.holding(db, job_id), target_names(targets.known(db))
+    query = request.query_params.items()
+    wanted = {k.removeprefix(_KNOB): v for k, v in query if k.startswith(_KNOB) and v}
+    chosen = _sorted([trial for trial in trials if _matches(trial, view, wanted)], view)
+    pages = Pages(len(chosen), PAGE, view.page)
+    shown = chosen[pages.rows]
+    return page(
+        request,
+        "job",
+        job=job,
+        batches=held_by,
+        names=names,
+        live=job.state in LIVE,
+        view=view,
+        wanted=wanted,
+        statuses=Counter(trial.status for trial in trials),
+        progress=progress_chart(trials, job.progress.default_us),
+        causes=causes(trials),
+        pages=pages,
+        trials=shown,
+        knob_names=list(dict.fromkeys(name for trial in shown for name in trial.knobs)),
+        resource_names=sorted({name for trial in shown for name in trial.resources}),
+        **_knobs(trials, chosen, wanted.get("pipeline")),
+    )
+
+
+def _knobs(trials: Sequence[Row], chosen: Sequence[Row], asked: str | None) -> dict[str, Any]:
+    pipelines = _pipelines(trials)
+    plotted = min(pipelines, key=lambda pipeline: pipeline.name != asked, default=None)
+    own = plotted.trials if plotted else []
+    shares = importance([trial.knobs for trial in own], [trial.median_us for trial in own])
+    chart = knob_chart(own, {trial.number for trial in chosen}, list(shares))
+    return {"pipelines": pipelines, "plotted": plotted, "shares": shares, "knobs": chart}
+
+
+def _pipelines(trials: Sequence[Row]) -> list[Pipeline]:
+    """The fastest first."""
+    groups = defaultdict(list)
+    for trial in trials:
+        if trial.knobs != DEFAULT.knobs:
+            groups[str(trial.knobs.get("pipeline", ""))].append(trial)
+    found = [
+        Pipeline(name, group, min((t.median_us for t in group if t.median_us), default=None))
+        for name, group in groups.items()
+    ]
+    return sorted(found, key=lambda pipeline: pipeline.best_us or math.inf)
+
+
+def _matches(trial: Row, view: TrialsView, wanted: dict[str, str]) -> bool:
+    fits = all(str(trial.knobs.get(name)) == value for name, value in wanted.items())
+    return fits and view.status in (None, trial.status)
+
+
+def _sorted(trials: list[Row], view: TrialsView) -> list[Row]:
+    """Those without a value come last, in either order."""
+    if view.sort.startswith(_KNOB):
+        values = [trial.knobs.get(view.sort.removeprefix(_KNOB)) for trial in trials]
+    elif view.sort in _COLUMNS:
+        values = list(map(attrgetter(_COLUMNS[view.sort]), trials))
+    else:
+        raise InputError(f"sort: must be {', '.join(_COLUMNS)} or {_KNOB}NAME")
+    pairs = list(zip(values, trials, strict=True))
+    pairs.sort(key=lambda pair: level_order(pair[0]), reverse=view.order == "desc")
+    return [trial for _, trial in sorted(pairs, key=lambda pair: pair[0] is None)]

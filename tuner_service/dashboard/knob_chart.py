@@ -1,0 +1,98 @@
+"""Parallel coordinates: an axis for each knob that varied, and one for time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from tuner_service.store.sql import Row
+
+from .failures import NOT_FAILURES
+from .scales import Tick, TimeScale, thinned
+
+_FASTEST, _OTHERS, _MOST_LABELS = 50, 250, 14
+_SHADES = (1.05, 1.2, 1.6)  # Times the best time.
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    x: float
+    heights: dict[Any, float]
+    """By value. None stands for trials without this knob."""
+
+    @property
+    def labels(self) -> Sequence[tuple[Any, float]]:
+        return thinned(list(self.heights.items()), _MOST_LABELS)
+
+
+@dataclass(frozen=True)
+class Line:
+    path: str
+    shade: str
+    trial: Row
+
+
+@dataclass(frozen=True)
+class KnobChart:
+    axes: list[Axis]
+    lines: list[Line]
+    """The fastest last, so that they lie on top."""
+    time_ticks: list[Tick]
+    thinned: bool
+
+
+def level_order(value: object) -> tuple[bool, bool, Any]:
+    """One knob may hold numbers and names, or be missing."""
+    return value is not None, isinstance(value, str), 0 if value is None else value
+
+
+def knob_chart(
+    trials: Sequence[Row], chosen: Collection[int], first: Sequence[str]
+) -> KnobChart | None:
+    """The knobs in `first` lead. Trials whose number is not `chosen` are dimmed."""
+    timed = sorted((trial for trial in trials if trial.median_us), key=lambda t: t.median_us)
+    failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
+    axes = _axes([trial.knobs for trial in timed + failed], first)
+    if not (timed and axes):
+        return None
+    y, best = TimeScale.around([trial.median_us for trial in timed]), timed[0].median_us
+
+    def line(trial: Row) -> Line:
+        time_us = trial.median_us
+        points = [(axis.x, axis.heights[trial.knobs.get(axis.name)]) for axis in axes]
+        points += [(100, y(time_us))] if time_us else []
+        shade = f"s{sum(time_us > best * step for step in _SHADES)}" if time_us else "failed"
+        shade = "best" if trial is timed[0] else shade
+        return Line(_curve(points), shade if trial.number in chosen else "dim", trial)
+
+    ranked = timed + failed
+    picked = [trial for trial in ranked if trial.number in chosen]
+    dimmed = [trial for trial in ranked if trial.number not in chosen]
+    drawn = [*picked[:_FASTEST], *thinned(picked[_FASTEST:], _OTHERS), *thinned(dimmed, _OTHERS)]
+    return KnobChart(axes, [line(t) for t in reversed(drawn)], y.ticks(), len(drawn) < len(ranked))
+
+
+def _axes(points: Sequence[dict[str, Any]], first: Sequence[str]) -> list[Axis]:
+    names = dict.fromkeys([*first, *(name for point in points for name in point)])
+    levels = {name: {point.get(name) for point in points} for name in names}
+    varied = {name: sorted(found, key=level_order) for name, found in levels.items()}
+    varied = {name: found for name, found in varied.items() if len(found) > 1}
+    return [
+        Axis(name, 100 * i / len(varied), _heights(found))
+        for i, (name, found) in enumerate(varied.items())
+    ]
+
+
+def _heights(levels: Sequence[Any]) -> dict[Any, float]:
+    margin = 40 / len(levels)
+    step = (100 - 2 * margin) / (len(levels) - 1)
+    return {level: 100 - margin - i * step for i, level in enumerate(levels)}
+
+
+def _curve(points: Sequence[tuple[float, float]]) -> str:
+    bends = (
+        f"C{(x0 + x1) / 2:.1f} {y0:.1f} {(x0 + x1) / 2:.1f} {y1:.1f} {x1:.1f} {y1:.1f}"
+        for (x0, y0), (x1, y1) in pairwise(points)
+    )
+    return "M{:.1f} {:.1f}".format(*points[0]) + "".join(bends)

@@ -1,0 +1,87 @@
+"""One problem: its winner on a target, the evidence for it, and its other results."""
+
+import json
+import shlex
+from dataclasses import replace
+from typing import Any
+
+from fastapi import Request, Response
+
+from tuner_service.importers import miopen_command
+from tuner_service.problem import Conv
+from tuner_service.schemas.errors import NotFound
+from tuner_service.schemas.jobs import LIVE
+from tuner_service.schemas.winners import WinnerView
+from tuner_service.store import jobs, problems, targets, winners
+
+from .figures import target_names
+from .rendering import page, page_router, service_of
+from .views import View
+
+router = page_router()
+
+
+class ProblemView(View):
+    target: str | None = None
+    winner: str | None = None
+
+
+@router.get("/problems/{key}")
+def show_problem(key: str, request: Request) -> Response:
+    view = ProblemView.of(request)
+    with service_of(request).database.read() as db:
+        conv, known = problems.get(db, key), targets.known(db)
+        results, stale = winners.of_problem(db, key), targets.stale_ids(known)
+        target = view.target and targets.choose(known, view.target).id
+        winner = _chosen(results, view.winner, target, stale)
+        winners.load_entries(db, [winner] if winner else [])
+        latest = jobs.page(db, key=key, limit=20).items
+    target = winner.target if winner else target
+    return page(
+        request,
+        "problem",
+        conv=conv,
+        miopen=miopen_command(conv),
+        winner=winner,
+        target=next((each for each in known if each.id == target), None),
+        config=winner and _side_by_side(winner.default_config, winner.config | winner.knobs),
+        commands=_commands(conv, str(request.base_url).rstrip("/"), winner, target),
+        history=[each for each in results if each.target == target],
+        elsewhere=[each for each in results if each.current and each.target != target],
+        jobs=latest,
+        live=any(job.state in LIVE for job in latest),
+        names=target_names(known),
+        stale=stale,
+    )
+
+
+def _chosen(
+    results: list[WinnerView], winner_id: str | None, target: str | None, stale: set[str]
+) -> WinnerView | None:
+    if winner_id:
+        if asked := [each for each in results if each.id == winner_id]:
+            return asked[0]
+        raise NotFound(f"this problem has no winner with the id {winner_id[:80]!r}")
+    fitting = [each for each in results if target in (None, each.target)]
+    return min(fitting, key=lambda each: (not each.current, each.target in stale), default=None)
+
+
+def _side_by_side(default: dict[str, Any], tuned: dict[str, Any]) -> list[tuple[str, Any, Any]]:
+    rows = [(name, default.get(name), tuned.get(name)) for name in tuned | default]
+    return [row for row in rows if row[1:] != (None, None)]
+
+
+def _commands(conv: Conv, server: str, winner: WinnerView | None, target: str | None) -> str:
+    problem = json.dumps(replace(conv, name=None).to_json(), separators=(",", ":"))
+    on = f" --target {shlex.quote(target)}" if target else ""
+    lines = [f"export TUNER_SERVER={shlex.quote(server)}", f"echo '{problem}' > conv.json"]
+    if not (winner and winner.current):
+        return "\n".join([*lines, f"tuner tune conv.json{on}"])
+    return "\n".join(
+        [
+            *lines,
+            "tuner emit conv.json > conv.mlir",
+            f"tuner spec conv.json{on} -o spec.mlir | xargs iree-compile conv.mlir -o conv.vmfb",
+            f"tuner tune conv.json{on} --retune --max-trials 0",
+        ]
+    )

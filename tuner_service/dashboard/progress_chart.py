@@ -1,0 +1,58 @@
+"""Best time against trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner_service.store.sql import Row
+
+from .failures import NOT_FAILURES
+from .scales import Tick, TimeScale, thinned, whole_ticks
+
+MOST_DOTS = 500
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    kind: str
+    trial: Row
+
+
+@dataclass(frozen=True)
+class ProgressChart:
+    dots: list[Dot]
+    best_path: str
+    default_y: float | None
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    thinned: bool
+
+
+def progress_chart(trials: Sequence[Row], default_us: float | None) -> ProgressChart | None:
+    timed = [trial for trial in trials if trial.median_us]
+    if not timed:
+        return None
+    last = trials[-1].number
+    y = TimeScale.around([trial.median_us for trial in timed], default_us or 0)
+
+    def x(number: int) -> float:
+        return 100 * number / (last + 1)
+
+    records = timed[:1]
+    for trial in timed:
+        if trial.median_us < records[-1].median_us:
+            records.append(trial)
+    failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
+    dots = [Dot(x(t.number), 0, "failed", t) for t in thinned(failed, MOST_DOTS)]
+    for kind, group in ("measured", thinned(timed, MOST_DOTS)), ("record", records):
+        dots += [Dot(x(t.number), y(t.median_us), kind, t) for t in group]
+    steps = "".join(f"H{x(t.number):.2f}V{y(t.median_us):.2f}" for t in records)
+    return ProgressChart(
+        dots,
+        f"M{x(timed[0].number):.2f} {y(timed[0].median_us):.2f}{steps}H100",
+        y(default_us) if default_us else None,
+        [(x(number), f"{number:,}") for number in whole_ticks(last)],
+        y.ticks(),
+        max(len(timed), len(failed)) > MOST_DOTS,
+    )

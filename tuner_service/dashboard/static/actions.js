@@ -1,0 +1,95 @@
+// What links, buttons and filters do on every page.
+
+import { call, notify } from "./api.js";
+import { refresh, resetFilters, show } from "./live.js";
+
+const TYPING_MS = 200;
+let typing;
+
+async function post(button) {
+  if (button.dataset.confirm && !confirm(button.dataset.confirm)) return;
+  button.disabled = true;
+  try {
+    await call("POST", button.dataset.post);
+    notify("");
+  } finally {
+    await refresh();
+  }
+}
+
+async function copy(button) {
+  const text = button.previousElementSibling;
+  // Over plain HTTP, browsers offer the clipboard only on loopback.
+  if (navigator.clipboard) {
+    await navigator.clipboard.writeText(text.textContent);
+  } else {
+    getSelection().selectAllChildren(text);
+    document.execCommand("copy");
+  }
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+async function signOut() {
+  await call("DELETE", "/v1/session");
+  location.assign("/sign-in");
+}
+
+// A link to another view of the same page keeps the reader's place.
+async function follow(link, event) {
+  const url = new URL(link.getAttribute("href"), location.href);
+  const plain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+  if (!plain || url.pathname !== location.pathname) return;
+  event.preventDefault();
+  const turned = link.closest(".pager")?.closest(".card");
+  await show(url);
+  resetFilters();
+  if (turned) turned.scrollIntoView();
+  else if (url.searchParams.has("winner")) scrollTo(0, 0);
+}
+
+const CLICKS = {
+  "[data-post]": post,
+  "[data-copy]": copy,
+  "#sign-out": signOut,
+  "main a[href]": follow,
+};
+
+document.addEventListener("click", (event) => {
+  for (const menu of document.querySelectorAll(".menu[open]")) {
+    if (!menu.firstElementChild.contains(event.target)) menu.open = false;
+  }
+  for (const [selector, act] of Object.entries(CLICKS)) {
+    const element = event.target.closest(selector);
+    if (element) act(element, event).catch((error) => notify(error.message));
+  }
+});
+
+function filter(form, replace) {
+  const url = new URL(location.href);
+  for (const [name, value] of [...new FormData(form), ["page", ""]]) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
+  show(url, { replace });
+}
+
+for (const type of ["input", "submit"]) {
+  document.addEventListener(type, (event) => {
+    const form = event.target.closest("[data-filter]");
+    if (!form) return;
+    event.preventDefault();
+    clearTimeout(typing);
+    const typed = event.target.type === "search";
+    const goesOn = typed && new URLSearchParams(location.search).has("search");
+    typing = setTimeout(filter, typed ? TYPING_MS : 0, form, goesOn);
+  });
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
+  const search = document.querySelector("[type=search]");
+  if (event.key !== "/" || !search || event.target.matches("input")) return;
+  event.preventDefault();
+  search.focus();
+});

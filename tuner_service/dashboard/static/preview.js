@@ -1,0 +1,48 @@
+// The tables of what the service read from a source.
+
+const MOST_ROWS = 1000;
+
+function fill(id, items, cellsOf) {
+  const section = document.getElementById(id);
+  const rows = items.slice(0, MOST_ROWS).map((item) => {
+    const row = document.createElement("tr");
+    for (const content of cellsOf(item)) row.insertCell().append(content);
+    return row;
+  });
+  const total = items.length.toLocaleString("en");
+  section.hidden = !rows.length;
+  section.querySelector("tbody").replaceChildren(...rows);
+  section.querySelector("header span").textContent =
+    rows.length < items.length ? `the first ${rows.length} of ${total}` : total;
+}
+
+function problemCells({ problem: p, count }) {
+  const [left, right] = [p.pad_left.join("×"), p.pad_right.join("×")];
+  return [
+    p.name ?? "",
+    count,
+    p.direction,
+    p.dtype,
+    [p.input_layout, p.filter_layout, p.output_layout].join(" "),
+    p.batch,
+    `${p.in_channels} → ${p.out_channels}`,
+    p.blocks ? `${p.blocks.length} blocks` : p.groups,
+    ...[p.input_size, p.kernel_size, p.stride, p.dilation].map((sizes) => sizes.join("×")),
+    left === right ? left : `${left}, ${right}`,
+    p.output_size.join("×"),
+    (p.epilogue ?? []).map((step) => step.op ?? step).join(", "),
+  ];
+}
+
+// `lines` are those of pasted text, to quote beside each cause.
+export function preview({ problems, errors, warnings }, lines) {
+  const lineCells = ({ line, cause }) => {
+    const [text, quote] = [new DocumentFragment(), document.createElement("code")];
+    quote.textContent = lines[line - 1]?.slice(0, 300) ?? "";
+    text.append(cause, quote);
+    return [line ?? "–", text];
+  };
+  fill("problems", problems, problemCells);
+  fill("errors", errors, lineCells);
+  fill("warnings", warnings, lineCells);
+}

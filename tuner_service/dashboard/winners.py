@@ -1,0 +1,62 @@
+"""The list of winners."""
+
+from typing import get_args
+
+from fastapi import Request, Response
+
+from tuner_service.problem import Direction, DType
+from tuner_service.records import WinnerStatus
+from tuner_service.schemas.winners import WinnerSort
+from tuner_service.store import gains, targets
+from tuner_service.store.listing import WinnerFilter
+
+from .figures import target_names
+from .rendering import page, page_router, service_of
+from .views import Pages, View
+
+PAGE = 50
+
+router = page_router()
+
+
+class Selection(View):
+    """Named as in `GET /v1/winners`."""
+
+    search: str | None = None
+    target: str | None = None
+    key: str | None = None
+    direction: Direction | None = None
+    dtype: DType | None = None
+    status: WinnerStatus | None = None
+    stale: bool | None = None
+    sort: WinnerSort = "speedup"
+
+    @property
+    def filter(self) -> WinnerFilter:
+        return WinnerFilter(**self.model_dump(exclude={"page", "order", "sort"}))
+
+
+@router.get("/winners")
+def list_winners(request: Request) -> Response:
+    view = Selection.of(request)
+    with service_of(request).database.snapshot() as db:
+        known, counts = targets.known(db), gains.per_target(db, view.filter)
+        pages = Pages(sum(counts.values()), PAGE, view.page)
+        start, descending = pages.rows.start, view.order == "desc"
+        size = pages.rows.stop - start
+        ids = gains.ids(db, view.filter, view.sort, descending=descending, offset=start, limit=size)
+        rows = gains.rows(db, ids)
+    return page(
+        request,
+        "winners",
+        view=view,
+        rows=rows,
+        pages=pages,
+        counts=counts,
+        target=view.target and targets.choose(known, view.target).id,
+        filtered=view.filter != WinnerFilter(),
+        names=target_names(known),
+        stale=targets.stale_ids(known),
+        directions=[(name, name) for name in get_args(Direction)],
+        dtypes=[(name, name) for name in get_args(DType) if name != "i32"],  # Only a result is i32.
+    )
