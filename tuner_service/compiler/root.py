@@ -17,7 +17,7 @@ NAMED_OPS = {
     ("NCHW", "OIHW", "NCHW"): ("conv_2d_nchw_fchw", "NOHWIhw"),
     ("NHWC", "HWIO", "NHWC"): ("conv_2d_nhwc_hwcf", "NHWOhwI"),
     ("NHWC", "OHWI", "NHWC"): ("conv_2d_nhwc_fhwc", "NHWOhwI"),
-    ("NCDHW", "OIDHW", "NCDHW"): ("conv_3d_ncdhw_fcdhw", "NODHWdhwI"),
+    ("NCDHW", "OIDHW", "NCDHW"): ("conv_3d_ncdhw_fcdhw", "NODHWIdhw"),
     ("NDHWC", "DHWIO", "NDHWC"): ("conv_3d_ndhwc_dhwcf", "NDHWOdhwI"),
     ("NGCHW", "GOIHW", "NGCHW"): ("conv_2d_ngchw_gfchw", "NGOHWIhw"),
     ("NHWGC", "GOHWI", "NHWGC"): ("conv_2d_nhwgc_gfhwc", "NHWGOhwI"),

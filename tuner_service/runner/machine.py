@@ -25,7 +25,11 @@ class Machine:
     def __init__(self, uri: str, threads: int | None = None) -> None:
         if uri.startswith("local-task") and threads:
             rt.flags.parse_flags(f"--task_topology_max_group_count={threads}")
-        self._device = rt.get_device(uri)
+        # Vulkan's URIs take a path but no ordinal, so a device is opened by its place in the list.
+        name, _, ordinal = uri.partition("://")
+        driver = rt.get_driver(name)
+        listed = driver.query_available_devices()[int(ordinal or 0)]
+        self._device = driver.create_device(listed["device_id"])
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
 

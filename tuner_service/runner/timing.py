@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from math import sqrt
 from statistics import median, quantiles
 
 from tuner_service.records import Timing
@@ -56,8 +57,8 @@ def race(timers: Sequence[Timer], seconds: float) -> list[Timing]:
 
 
 def beats(challenger: Timing, holder: Timing) -> bool:
-    """By more than the noise of the race that timed both."""
-    noise = (challenger.spread_us + holder.spread_us) / 2
+    """By more than the noise of the race that timed both: about two standard errors each."""
+    noise = sum(2 * each.spread_us / sqrt(each.samples) for each in (challenger, holder))
     gain = holder.median_us - challenger.median_us
     return holder.median_us > MIN_GAIN * challenger.median_us and gain > noise
 

@@ -91,5 +91,6 @@ def _copy_cycles(copy: Copy, lanes: int) -> float:
     step = strides(copy.source).get(name, 1)
     per_vector = 5 if transposed_loop(copy) else 2 * step if step <= 4 else 3 * lanes
     vectors = copy.size // size * -(-size // lanes)
-    far = 4 * copy.size / _L3_BYTES_PER_CYCLE if 4 * copy.size > _L2 else 0
+    # Beyond the cache it is cleared, read and written.
+    far = 3 * 4 * copy.size / _L3_BYTES_PER_CYCLE if 4 * copy.size > _L2 else 0
     return 2000 + vectors * per_vector + far

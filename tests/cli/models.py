@@ -1,0 +1,38 @@
+"""Small ONNX models."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+SHAPES = {"w1": (16, 8, 3, 3), "b1": (16,), "w2": (16, 8, 3, 3), "w3": (16, 4, 2, 2)}
+
+
+def save(path, nodes, batch=1, **options):
+    rng = np.random.default_rng(0)
+    used = {name for node in nodes for name in node.input}
+    weights = [
+        numpy_helper.from_array(rng.standard_normal(shape, np.float32), name)
+        for name, shape in SHAPES.items()
+        if name in used
+    ]
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [batch, 8, 12, 12])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None] * 4)
+    graph = helper.make_graph(nodes, "net", [x], [y], weights)
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path, **options)
+    return path
+
+
+def network(path, **options):
+    nodes = [
+        helper.make_node("Conv", ["x", "w1", "b1"], ["a"], pads=[0, 1, 1, 1], strides=[2, 2]),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("Conv", ["b", "w2"], ["c"], pads=[1] * 4, group=2),
+        helper.make_node("Conv", ["c", "w2"], ["d"], pads=[1] * 4, group=2),
+        helper.make_node("ConvTranspose", ["d", "w3"], ["y"], strides=[2, 2]),
+    ]
+    return save(path, nodes, **options)
+
+
+def single(path, op, **options):
+    return save(path, [helper.make_node(op, ["x"], ["y"])], **options)

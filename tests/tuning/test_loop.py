@@ -1,0 +1,206 @@
+import re
+import tempfile
+import threading
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from tests.support import conv, require
+from tuner_service.compiler.space import make_space
+from tuner_service.errors import TunerError
+from tuner_service.records import DEFAULT, Options
+from tuner_service.runner.lock import claim
+from tuner_service.tuning import loop, session
+from tuner_service.tuning.devices import attach, attached
+from tuner_service.tuning.loop import History, Stopped, tune
+
+# IREE's default leaves grouped convolutions scalar, so any candidate beats it beyond all noise.
+SLOW = {"in_channels": 32, "out_channels": 32, "input_size": 16, "groups": 2}
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    return attach("local-sync")
+
+
+def run(problem, device, history=None, **options):
+    trials = []
+    options = Options(**{"budget_s": 10, "max_trials": 2} | options)
+    return tune(problem, device, options, history or History(), trials.append), trials
+
+
+def sabotaged(candidate, fault):
+    """The real kernel with one line changed."""
+    (entry,) = candidate.entries
+    text, kind = entry.definitions, re.search(r"vector.fma .* : (.*)", entry.definitions)[1]
+    start = text.index("func.func @$marker_multiply")
+    head, kernel = text[:start], text[start:]
+    if fault == "wrong":
+        kernel = re.sub(r"vector.fma (\S+), \S+,", r"vector.fma \1, \1,", kernel, count=1)
+    elif fault == "unwritten":
+        kernel = re.sub(r"vector.(masked)?store .*", "", kernel, count=1)
+    elif fault == "imprecise":
+        narrow = kind.replace("f32", "f16")
+        rounded = (
+            rf"\1h = arith.truncf \2 : {kind} to {narrow}\n"
+            rf"\1f = arith.extf \1h : {narrow} to {kind}\n\1 = vector.fma \1f,"
+        )
+        kernel = re.sub(r"(\S+) = vector.fma (\S+),", rounded, kernel)
+    else:
+        buffer = re.search(r"%buffer2 = .* -> (.*)", kernel)[1]
+        at = "%far" if fault == "crash" else "%zero"
+        kernel = kernel.replace("      return", f"""
+          %zero = arith.constant 0 : index
+          %one = arith.constant 1 : index
+          %far = arith.constant 1000000000000000 : index
+          scf.for %i = %zero to %far step %one {{
+            %old = memref.load %buffer2[{at}] : {buffer}
+            %new = arith.mulf %old, %old : f32
+            memref.store %new, %buffer2[%zero] : {buffer}
+          }}
+          return""", 1)  # fmt: skip
+    return replace(candidate, entries=(replace(entry, definitions=head + kernel),))
+
+
+def inject(monkeypatch, faults):
+    def faulty_space(*arguments):
+        space, pending = make_space(*arguments), list(faults)
+        sound = space.candidate(space.points[0])
+
+        def candidate(knobs):
+            each = replace(sound, knobs=knobs)
+            return sabotaged(each, pending.pop(0)) if pending else each
+
+        space.candidate = candidate
+        return space
+
+    monkeypatch.setattr(loop, "make_space", faulty_space)
+
+
+def test_a_winner_comes_with_its_evidence(cpu):
+    winner, trials = run(conv(**SLOW), cpu)
+    assert [trial.status for trial in trials] == ["measured"] * 3
+    assert trials[0].knobs == DEFAULT.knobs
+    assert (winner.status, winner.evidence.checked_elements) == ("tuned", 32 * 16 * 16)
+    assert winner.candidate.knobs in [trial.knobs for trial in trials[1:]]
+    assert winner.evidence.applied == (winner.candidate.entries[0].marker,)
+    assert 0 < winner.evidence.max_error < 1e-5
+    assert min(winner.best.samples, winner.baseline.samples) >= 5
+
+
+def test_each_fault_is_a_trial_and_the_job_goes_on(cpu, monkeypatch):
+    inject(monkeypatch, ["wrong", "unwritten", "crash", "hang"])
+    winner, trials = run(conv(**SLOW), cpu, max_trials=6, budget_s=40)
+    assert sorted(trial.status for trial in trials[1:]) == [
+        *("crash", "duplicate", "measured", "timeout", "wrong_result", "wrong_result")
+    ]
+    messages = " ".join(trial.message for trial in trials)
+    assert "SIGSEGV" in messages
+    assert "gave nan" in messages
+    assert winner.status == "tuned"
+
+
+def test_a_kernel_that_is_right_only_on_small_integers_does_not_win(cpu, monkeypatch):
+    inject(monkeypatch, ["imprecise"])
+    winner, trials = run(conv(**SLOW), cpu, max_trials=1)
+    assert [trial.status for trial in trials] == ["measured", "measured", "wrong_result"]
+    assert trials[-1].message.startswith("on real-valued data")
+    assert (winner.status, winner.speedup, winner.candidate.entries) == ("default_wins", 1, ())
+
+
+def test_a_longer_run_builds_on_the_stored_trials(cpu):
+    first, earlier = run(conv(**SLOW), cpu)
+    second, later = run(conv(**SLOW), cpu, History(earlier, [first.candidate]))
+    assert len(later) == 3
+    assert not any(trial.knobs in [each.knobs for each in earlier] for trial in later[1:])
+    assert second.status == "tuned"
+
+
+def test_without_new_trials_the_incumbent_is_raced_again(cpu):
+    space = make_space(conv(**SLOW), cpu.target)
+    sound, other = (space.candidate(point) for point in space.points[:2])
+    history = History(incumbents=[sabotaged(other, "wrong"), sound])
+    winner, trials = run(conv(**SLOW), cpu, history, max_trials=0)
+    assert [(t.knobs, t.status) for t in trials[1:]] == [(other.knobs, "wrong_result")]
+    assert (winner.candidate, winner.evidence.raced) == (sound, 2)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"direction": "dgrad", "stride": 2, "dtype": "f16"},
+        {"direction": "wgrad", "input_size": [6, 6, 6], "dtype": "bf16"},
+        {"input_size": [40], "dtype": "i8", "groups": 2, "epilogue": ["bias", "relu"]},
+        {
+            "direction": "dgrad",
+            "blocks": [{"in": [0, 5], "out": [9, 1, 2]}, {"in": [5], "out": [2]}],
+        },
+    ],
+)
+def test_every_form_takes_the_same_loop(cpu, fields):
+    winner, trials = run(conv(**fields), cpu, max_trials=1)
+    assert [trial.status for trial in trials] == ["measured"] * 2
+    assert winner.evidence.raced == 2
+
+
+def test_nothing_compiles_while_the_cpu_is_timed(cpu, monkeypatch):
+    compilers, measure = [], session.run_trial
+
+    def watched(*arguments):
+        for moment in ("before", "after"):
+            trial = measure(*arguments) if moment == "after" else None
+            compilers.extend(c for c in psutil.Process().children() if c.name() == "iree-compile")
+        return trial
+
+    monkeypatch.setattr(session, "run_trial", watched)
+    _, trials = run(conv(**SLOW), cpu, max_trials=8, budget_s=30)
+    assert (len(trials), compilers) == (9, [])
+
+
+def test_a_stop_keeps_the_trials_and_leaves_nothing_behind(cpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    before, trials = set(psutil.Process().children()), []
+    with pytest.raises(Stopped):
+        tune(conv(), cpu, Options(), on_trial=trials.append, should_stop=lambda: len(trials) > 1)
+    assert len(trials) >= 2
+    assert set(psutil.Process().children()) <= before
+    assert list(tmp_path.glob("tuner-*")) == []
+
+
+def test_a_claimed_device_is_waited_for(cpu):
+    polls = []
+    with claim([attach("local-task").found], lambda: None), pytest.raises(Stopped):
+        tune(
+            conv(),
+            cpu,
+            Options(),
+            on_trial=pytest.fail,
+            should_stop=lambda: polls.append(1) or len(polls) > 40,
+        )
+
+
+def test_a_problem_too_large_for_memory_says_how_much(cpu):
+    with pytest.raises(TunerError, match=r"needs about 3,072\.0 GiB"):
+        run(conv(batch=2**15, in_channels=1, out_channels=1, input_size=1024), cpu)
+
+
+def test_gpus_share_the_trials_and_repeat_short_kernels(monkeypatch):
+    """Mesa's device stands in twice, and is treated as one with a processor of its own."""
+    require(any(found.driver == "vulkan" for found in attached()), "a Vulkan driver")
+    device = attach("vulkan")
+    gpu = replace(device.found, software=False)
+    used, measure = set(), session.run_trial
+    both_busy = threading.Barrier(2, timeout=60)
+
+    def watched(runner, module, *rest):
+        if module.candidate.entries and len(used) < 2:
+            used.add((runner, module.repeat))
+            both_busy.wait()
+        return measure(runner, module, *rest)
+
+    monkeypatch.setattr(session, "run_trial", watched)
+    problem = conv(input_layout="NHWC", filter_layout="HWIO", output_layout="NHWC", input_size=4)
+    _, trials = run(problem, replace(device, found=gpu, peers=(gpu,)), max_trials=3, budget_s=30)
+    assert [repeat for _, repeat in used] == [100, 100]
+    assert [trial.status for trial in trials].count("measured") >= 3
