@@ -11,6 +11,7 @@ from pathlib import Path
 from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
 
 from .invoke import CompileError, CompileTimeout, run_compiler
+from .resources import resources
 from .spec import Spec
 
 DUMP_CONFIGS = "--iree-hal-dump-executable-configurations-to"
@@ -52,9 +53,10 @@ def build(
         if missing := not_applied(candidate.entries, folder / "configs"):
             return failed("not_applied", f"the compiler did not use it for {missing[0].signature}")
         vmfb = (folder / "module.vmfb").read_bytes()
-        binaries = [path.read_bytes() for path in sorted(folder.glob("binaries/*"))]
-        digest = hashlib.sha256(b"".join(binaries) or vmfb).hexdigest()[:16]
-        return Module(candidate, vmfb, digest, time.monotonic() - started, repeat)
+        binaries = sorted(folder.glob("binaries/*"))
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, binaries)) or vmfb).hexdigest()[:16]
+        used = resources(binaries, vmfb, target.arch)
+        return Module(candidate, vmfb, digest, time.monotonic() - started, repeat, used)
     except CompileTimeout as error:
         return failed("timeout", str(error))
     except CompileError as error:

@@ -30,6 +30,7 @@ ALLOWED = {
     "--iree-llvmcpu-target-cpu-features": r"=host|=[+-][a-z0-9_.,+-]{1,4000}",
     "--iree-rocm-waves-per-eu": r"=\d{1,2}",
     "--iree-stream-partitioning-favor": "=(debug|min-peak-memory|max-concurrency)",
+    "--iree-vulkan-target": r"=[a-z][a-z0-9_-]{0,40}",
 }
 
 

@@ -1,5 +1,6 @@
 """Targets, from an architecture's name or from what a device says of itself."""
 
+import re
 from collections.abc import Sequence
 
 from tuner_service.errors import InputError
@@ -16,6 +17,8 @@ HIP = (
 CUDA = ("sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_120", "sm_121")
 # IREE rejects these. Their drivers compile the PTX of any older architecture.
 CUDA_THROUGH_PTX = ("sm_61", "sm_72", "sm_90", "sm_100", "sm_103", "sm_110")
+# By the device's name. An old profile suits every later card of the same make.
+_VULKAN_PROFILES = {"llvmpipe": "llvmpipe", "NVIDIA": "pascal", r"Radeon.* RX [5-9]\d{3}": "rdna1"}
 KNOWN = (*HIP, *sorted(CUDA + CUDA_THROUGH_PTX, key=lambda a: int(a[3:])), "vulkan", *CPU_NAMES)
 
 
@@ -31,11 +34,17 @@ def make_target(
     if arch in HIP:
         backend, own = "hip", [f"--iree-rocm-target={arch}"]
     elif arch == "vulkan":
-        backend, own = "vulkan", []
+        backend, own = "vulkan", _vulkan_profile(model)
     else:
         backend, own = "cuda", [f"--iree-cuda-target={_ptx_target(arch)}"]
     own.append(f"--iree-hal-target-device={backend}")
     return Target(backend, arch, model, compiler_version(), overridden(own, flags))
+
+
+def _vulkan_profile(model: str) -> list[str]:
+    """IREE's default profile has no f16, and reads such tensors wrongly."""
+    known = (name for pattern, name in _VULKAN_PROFILES.items() if re.search(pattern, model))
+    return [f"--iree-vulkan-target={name}" for name in known][:1]
 
 
 def _ptx_target(arch: str) -> str:

@@ -1,5 +1,6 @@
 """A root op's loops, seen as those of a batched matrix product."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -44,6 +45,10 @@ class Gemm:
                 values[loop] = value
         return values
 
+    def depth(self, tile: int) -> list[int]:
+        """Reduction tiles: only the innermost loop of K takes more than a step at once."""
+        return self.per_loop((self.k, [tile if loop == self.k[-1] else 1 for loop in self.k]))
+
 
 def as_written(dispatch: Dispatch) -> Gemm:
     """A convolution's K ends with its input channels."""
@@ -82,8 +87,9 @@ def loops_of(index: Any) -> list[int]:
     )
 
 
-def slides_by_one(dispatch: Dispatch) -> bool:
-    return "*" not in str(dispatch.maps[0])
+def scaled_loops(dispatch: Dispatch) -> list[int]:
+    """Those with a stride or a dilation."""
+    return [int(loop) for loop in re.findall(r"d(\d+) \*", str(dispatch.maps[0]))]
 
 
 def _from_maps(dispatch: Dispatch, bounds: Sequence[int], maps: Sequence[Any]) -> Gemm:

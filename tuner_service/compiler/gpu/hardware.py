@@ -12,29 +12,13 @@ from ..dispatches import Dispatch
 
 # Compute units (WGPs on RDNA) of the best known card. They only order the candidates.
 _UNITS = {
-    "gfx908": 120,
-    "gfx90a": 104,
-    "gfx942": 304,
-    "gfx950": 256,
-    "gfx1250": 256,
-    "gfx1100": 48,
-    "gfx1101": 30,
-    "gfx1103": 6,
-    "gfx1150": 8,
-    "gfx1151": 20,
-    "gfx1200": 16,
-    "gfx1201": 32,
-    "sm_80": 108,
-    "sm_86": 82,
-    "sm_87": 16,
-    "sm_89": 128,
-    "sm_90": 132,
-    "sm_100": 148,
-    "sm_103": 148,
-    "sm_110": 20,
-    "sm_120": 170,
-    "sm_121": 48,
-}
+    "gfx908": 120, "gfx90a": 104, "gfx942": 304, "gfx950": 256, "gfx1250": 256,
+    "gfx1100": 48, "gfx1101": 30, "gfx1103": 6, "gfx1150": 8, "gfx1151": 20,
+    "gfx1200": 16, "gfx1201": 32,
+    "sm_80": 108, "sm_86": 82, "sm_87": 16, "sm_89": 128, "sm_90": 132,
+    "sm_100": 148, "sm_103": 148, "sm_110": 20, "sm_120": 170, "sm_121": 48,
+    "llvmpipe": 1,
+}  # fmt: skip
 _USUAL_UNITS = 48
 # IREE gives every Ampere card the A100's shared memory, and such a kernel would not launch.
 _SHARED_BYTES = {"sm_86": 99 * 1024}
@@ -74,7 +58,7 @@ def describe_gpu(dispatch: Dispatch, target: Target) -> Gpu:
         max_threads=info.max_thread_count_per_workgroup,
         max_sizes=tuple(info.max_workgroup_sizes),
         shared_bytes=_SHARED_BYTES.get(target.arch, info.max_workgroup_memory_bytes),
-        units=_UNITS.get(target.arch, _USUAL_UNITS),
+        units=_UNITS.get(info.arch if target.backend == "vulkan" else target.arch, _USUAL_UNITS),
         registers=1024 if target.arch.startswith("gfx1") else 512,
         mmas=tuple(_mmas(info.mma_intrinsics, dispatch)),
     )

@@ -12,7 +12,7 @@ from ..dispatches import Dispatch
 from . import prior
 from .attributes import PROMOTED, Builder
 from .family import Column, Columns, Family, cheapest, cross, pick, stack, table
-from .gemm import Gemm, as_written, implicit, loops_of, slides_by_one
+from .gemm import Gemm, as_written, implicit, loops_of, scaled_loops
 from .hardware import Gpu, Mma
 from .tiles import covered, divisors, shapes_for, share, spread, tiles_for
 
@@ -97,7 +97,7 @@ class MmaTilings:
         mma = next(each for each in self.gpu.mmas if each.name == knobs["mma_kind"])
         m, n = self._shape(knobs, "m"), self._shape(knobs, "n")
         workgroup = gemm.per_loop((gemm.batch, [1] * len(gemm.batch)), (gemm.m, m), (gemm.n, n))
-        depth = gemm.per_loop((gemm.k, [*[1] * (len(gemm.k) - 1), knobs["tile_k"]]))
+        depth = gemm.depth(knobs["tile_k"])
         counts = knobs["subgroup_m_count"], knobs["subgroup_n_count"]
         lowering = {"mma_kind": mma.attribute, "workgroup": workgroup, "reduction": list(depth)}
         if self.method == "vector":
@@ -147,7 +147,7 @@ def mma_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[MmaTilin
         views = {"matmul": plain, "vector": plain}
     else:
         views = {"igemm": implicit(dispatch)}
-        if slides_by_one(dispatch) and dims["input_channel"]:
+        if not scaled_loops(dispatch) and dims["input_channel"]:
             views["direct"] = plain
             if plain.n and plain.m[-1] < plain.n[-1] and not plain.batch:
                 views["vector"] = plain
