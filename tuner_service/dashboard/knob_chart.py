@@ -11,6 +11,7 @@ from .failures import NOT_FAILURES
 from .scales import Tick, TimeScale, thinned
 
 _FASTEST, _OTHERS, _MOST_LABELS = 50, 250, 14
+_FAN = 24  # Percent of the space between two values, roughly.
 _SHADES = (1.05, 1.2, 1.6)  # Times the best time.
 
 
@@ -53,20 +54,23 @@ def knob_chart(
     """The knobs in `first` lead. Trials whose number is not `chosen` are dimmed."""
     timed = sorted((trial for trial in trials if trial.median_us), key=lambda t: t.median_us)
     failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
-    axes = _axes([trial.knobs for trial in timed + failed], first)
+    ranked = timed + failed
+    rank = {trial.number: place for place, trial in enumerate(ranked)}
+    axes = _axes([trial.knobs for trial in ranked], first)
     if not (timed and axes):
         return None
     y, best = TimeScale.around([trial.median_us for trial in timed]), timed[0].median_us
 
     def line(trial: Row) -> Line:
         time_us = trial.median_us
-        points = [(axis.x, axis.heights[trial.knobs.get(axis.name)]) for axis in axes]
+        # Trials that share a value fan out a little, or only the last one drawn would show.
+        lift = (rank[trial.number] / len(ranked) - 0.5) * _FAN
+        points = [(a.x, a.heights[trial.knobs.get(a.name)] - lift / len(a.heights)) for a in axes]
         points += [(100, y(time_us))] if time_us else []
         shade = f"s{sum(time_us > best * step for step in _SHADES)}" if time_us else "failed"
         shade = "best" if trial is timed[0] else shade
         return Line(_curve(points), shade if trial.number in chosen else "dim", trial)
 
-    ranked = timed + failed
     picked = [trial for trial in ranked if trial.number in chosen]
     dimmed = [trial for trial in ranked if trial.number not in chosen]
     drawn = [*picked[:_FASTEST], *thinned(picked[_FASTEST:], _OTHERS), *thinned(dimmed, _OTHERS)]

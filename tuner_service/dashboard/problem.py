@@ -44,7 +44,7 @@ def show_problem(key: str, request: Request) -> Response:
         miopen=miopen_command(conv),
         winner=winner,
         target=next((each for each in known if each.id == target), None),
-        config=winner and _side_by_side(winner.default_config, winner.config | winner.knobs),
+        config=winner and _side_by_side(winner.default_config, winner.knobs | winner.config),
         commands=_commands(conv, str(request.base_url).rstrip("/"), winner, target),
         history=[each for each in results if each.target == target],
         elsewhere=[each for each in results if each.current and each.target != target],
@@ -67,7 +67,7 @@ def _chosen(
 
 
 def _side_by_side(default: dict[str, Any], tuned: dict[str, Any]) -> list[tuple[str, Any, Any]]:
-    rows = [(name, default.get(name), tuned.get(name)) for name in tuned | default]
+    rows = [(name, default.get(name), tuned.get(name)) for name in default | tuned]
     return [row for row in rows if row[1:] != (None, None)]
 
 

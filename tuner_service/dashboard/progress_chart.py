@@ -45,8 +45,10 @@ def progress_chart(trials: Sequence[Row], default_us: float | None) -> ProgressC
             records.append(trial)
     failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
     dots = [Dot(x(t.number), 0, "failed", t) for t in thinned(failed, MOST_DOTS)]
-    for kind, group in ("measured", thinned(timed, MOST_DOTS)), ("record", records):
-        dots += [Dot(x(t.number), y(t.median_us), kind, t) for t in group]
+    for trial in thinned(timed, MOST_DOTS):
+        kind = "slower" if trial.median_us > y.high else "measured"
+        dots.append(Dot(x(trial.number), y(trial.median_us), kind, trial))
+    dots += [Dot(x(t.number), y(t.median_us), "record", t) for t in records]
     steps = "".join(f"H{x(t.number):.2f}V{y(t.median_us):.2f}" for t in records)
     return ProgressChart(
         dots,

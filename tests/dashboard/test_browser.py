@@ -1,0 +1,214 @@
+"""In Chromium. The `page` fixture fails a test that leaves anything in the console."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.support import MARKUP, end, every_page, queue, run, search
+from tests.service.processes import Fleet
+from tests.store.samples import OLDER, store_winner, trial, winner
+from tests.support import SMALL, conv
+from tuner_service.compiler.invoke import run_compiler
+
+COMMAND = "MIOpenDriver conv -n 1 -c 32 -H 28 -W 28 -k 32 -y 3 -x 3 -u 2 -v 2 -F 1"
+
+
+@pytest.fixture
+def database_url():
+    return os.environ["TUNER_DATABASE_URL"]
+
+
+@pytest.fixture
+def tokens(monkeypatch):
+    monkeypatch.setenv("TUNER_READ_TOKEN", "reader")
+    monkeypatch.setenv("TUNER_WRITE_TOKEN", "writer")
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name).first
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name).first
+
+
+def download(page, name):
+    with page.expect_download() as started:
+        link(page, name).click()
+    return started.value.path()
+
+
+def test_from_an_empty_database_to_a_downloaded_winner(page, tmp_path):
+    with Fleet(tmp_path) as fleet:
+        fleet.serve("--no-worker")
+        page.goto(fleet.url)
+        expect(page.locator("#begin")).to_contain_text("tuner worker")
+        fleet.worker()
+        expect(page.locator("#begin")).to_contain_text("A worker is ready")
+        link(page, "Submit convolutions").click()
+        page.get_by_label("Convolutions").fill(f"{COMMAND}\nMIOpenDriver conv -n x\n{COMMAND}")
+        expect(page.locator("#errors tbody td")).to_contain_text(["2", "needs a whole number"])
+        expect(page.locator("#problems tbody td")).to_contain_text(["2", "fwd", "32 → 32"])
+        expect(button(page, "Start tuning")).to_be_disabled()
+        page.get_by_label("Leave out the bad lines").check()
+        page.get_by_label("Seconds a problem").fill("4")
+        page.get_by_label("Name").fill("first try")
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_contain_text("first try")
+        page.locator("#layers tbody td:last-child a").click()
+        expect(page.locator("h1 .state")).to_have_text("succeeded", timeout=120_000)
+        expect(page.locator("#trials .winner")).to_have_count(1)
+        link(page, "See the winner").click()
+        button(page, "Copy the commands").click()
+        expect(button(page, "Copy the commands")).to_have_text("Copied")
+        script = page.evaluate("navigator.clipboard.readText()")
+        link(page, "Winners").click()
+        assert "32>32 28x28 k3x3 s2" in download(page, "Download CSV").read_text()
+        zipfile.ZipFile(download(page, "Download spec")).extractall(unpacked := tmp_path / "zip")
+        files = {file.name: file.read_text() for file in unpacked.glob("*.mlir")}
+        assert files == fleet.client.spec().files
+
+        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        shell = ["bash", "-eo", "pipefail", "-c", script]
+        subprocess.run(shell, cwd=tmp_path, env=os.environ | path, check=True, timeout=240)
+        assert [batch.state for batch in fleet.client.batches().items] == ["succeeded"] * 2
+    run_compiler(["../conv.mlir", "@flags.txt", "-o", "conv.vmfb"], folder=unpacked)
+    assert (unpacked / "conv.vmfb").stat().st_size and (tmp_path / "conv.vmfb").stat().st_size
+
+
+def test_every_page_fits_a_phone_and_loads_only_from_the_service(page, service, site):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.set_viewport_size({"width": 400, "height": 800})
+    for path in [*every_page(service, MARKUP + "w" * 200), "/submit"]:
+        page.goto(site + path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 400, path
+        assert page.locator("#injected").count() == 0
+    assert all(url.startswith(site) for url in requested)
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(page, site):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour[4:].split(",")[0]) < 128
+
+    page.goto(site)
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    button(page, "Switch between light and dark").press("Enter")
+    page.reload()
+    assert not is_dark()
+
+
+def test_winners_by_keyboard_with_a_url_for_each_view(page, service, site):
+    store_winner(service, conv(name="stem"), winner(2.0))
+    store_winner(service, conv(name="head", batch=2), winner(3.0))
+    store_winner(service, conv(name="tail", batch=3), winner(4.0), OLDER)
+    names = page.locator("tbody .name")
+    page.goto(f"{site}/winners")
+    page.keyboard.press("/")
+    page.keyboard.type("k3x3 stem")
+    expect(names).to_have_text(["stem"])
+    expect(page).to_have_url(f"{site}/winners?search=k3x3+stem")
+    expect(page.get_by_label("Search")).to_be_focused()
+    page.go_back()
+    expect(names).to_have_text(["tail", "head", "stem"])
+    expect(page.get_by_label("Search")).to_have_value("")
+    page.get_by_label("Compiler").select_option("current")
+    expect(names).to_have_text(["head", "stem"])
+    link(page, "Speedup").press("Enter")
+    expect(names).to_have_text(["stem", "head"])
+    expect(link(page, "Speedup")).to_be_focused()
+    page.reload()
+    expect(names).to_have_text(["stem", "head"])
+    expect(page.get_by_label("Compiler")).to_have_value("false")
+    page.get_by_label("Compiler").select_option("Any")
+    page.locator("summary").press("Enter")
+    assert zipfile.is_zipfile(download(page, "IREE 3.9.0"))
+
+
+def test_a_running_job_grows_without_losing_the_readers_place(page, service, site):
+    (job,) = queue(service, SMALL).jobs
+    run(service, job.id, search())
+    page.goto(f"{site}/jobs/{job.id}")
+    rows = page.locator("#trials tbody tr")
+    link(page, "tile 4").press("Enter")
+    expect(rows).to_have_count(3)
+    expect(page.locator("#knobs .chart path:not(.dim)")).to_have_count(3)
+    run(service, job.id, [trial(5.0, knobs={"pipeline": "A", "tile": 4, "unroll": 2})])
+    expect(rows).to_have_count(4)
+    expect(page.locator("#progress circle.record")).to_have_count(3)
+    expect(link(page, "tile 4")).to_be_focused()
+    button(page, "Cancel").click()
+    expect(page.locator("h1 .state")).to_have_text("cancelled")
+
+
+def test_a_batch_is_retried_and_cancelled(page, service, site):
+    batch = queue(service, SMALL)
+    end(service, batch.jobs[0].id, "failed", error="out of memory")
+    page.goto(f"{site}/batches/{batch.id}")
+    for label, state in [("Retry failed", "queued"), ("Cancel", "cancelled"), ("Retry", "queued")]:
+        button(page, label).click()
+        expect(page.locator("h1 .state")).to_have_text(state)
+        assert service.batch(batch.id).state == state
+
+
+def test_a_page_says_when_it_has_lost_the_service(page, site, complaints):
+    page.goto(site)
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    page.context.set_offline(False)
+    expect(page.locator("#notice")).to_be_hidden()
+    complaints[:] = [each for each in complaints if "DISCONNECTED" not in each]
+
+
+def test_an_uploaded_file_is_shown_as_text_and_then_queued(page, service, site):
+    lines = json.dumps(SMALL | {"name": MARKUP}) + "\n"
+    page.goto(f"{site}/submit")
+    file = {"name": "layers.jsonl", "mimeType": "text/plain", "buffer": lines.encode("utf-16")}
+    page.get_by_label("Or a file").set_input_files(file)
+    expect(page.locator("#problems tbody td").first).to_have_text(MARKUP)
+    button(page, "Start tuning").click()
+    expect(page.locator("h1")).to_contain_text("layers.jsonl")
+    expect(page.locator("#layers .name")).to_have_text(MARKUP)
+
+
+def test_tokens_need_a_sign_in_and_a_reader_changes_nothing(
+    tokens, page, service, site, complaints
+):
+    def sign_in(token):
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+
+    address = f"{site}/batches/{queue(service, SMALL).id}?sort=saved"
+    assert page.request.get(f"{site}/winners.csv").status == 401
+    page.goto(address)
+    sign_in("wrong")
+    expect(page.locator("#refusal")).to_contain_text("not a token")
+    assert "401" in complaints.pop()
+    sign_in("reader")
+    expect(page).to_have_url(address)
+    expect(page.locator("#layers")).to_be_visible()
+    expect(button(page, "Cancel")).to_have_count(0)
+    link(page, "Submit").click()
+    button(page, "example").click()
+    expect(page.locator("#problems tbody tr")).to_have_count(2)
+    expect(button(page, "Start tuning")).to_be_disabled()
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.request.get(address).status == 401
+
+    # Another origin than the page's, though it is this same server.
+    page.goto(f"{site}/sign-in?next={site.replace('127.0.0.1', 'localhost')}/winners")
+    sign_in("writer")
+    expect(page).to_have_url(f"{site}/")
+    page.goto(address)
+    button(page, "Cancel").click()
+    expect(page.locator("h1 .state")).to_have_text("cancelled")

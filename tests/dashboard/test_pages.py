@@ -1,0 +1,95 @@
+import html
+
+from tests.dashboard.support import MARKUP, Reader, end, every_page, queue, run, search
+from tests.store.samples import store_winner, trial, winner
+from tests.support import SMALL, conv
+from tuner_service.dashboard import job as job_page
+from tuner_service.store import tables, trials
+
+
+def searched(service, made):
+    (job,) = queue(service, SMALL).jobs
+    run(service, job.id, made)
+    return f"/jobs/{job.id}"
+
+
+def test_names_and_messages_stay_text(http, service):
+    for path in every_page(service):
+        response = http.get(path)
+        assert MARKUP in Reader(response).text, path
+        assert "<img src=x" not in response.text, path
+        assert "default-src 'none'" in response.headers["content-security-policy"]
+
+
+def test_a_bad_address_gets_a_page_that_names_the_cause(http, service):
+    job = searched(service, [])
+    for path, status, cause in [
+        ("/jobs/nope", 404, "no job has the id 'nope'"),
+        ("/batches/%00", 404, "no batch has the id"),
+        ("/batches/nope/spec.zip", 404, "no batch has the id"),
+        ("/problems/nope", 404, "no stored problem"),
+        ("/winners?target=gfx0", 404, "'gfx0' is unknown"),
+        ("/winners?page=0", 422, "page:"),
+        ("/winners.csv?direction=up", 422, "direction:"),
+        ("/jobs?cursor=x", 422, "cursor:"),
+        (f"{job}?sort=size", 422, "sort:"),
+    ]:
+        response = http.get(path)
+        assert (response.status_code, response.headers["content-type"][:9]) == (status, "text/html")
+        assert cause in html.unescape(response.text)
+
+
+def test_a_batch_weighs_layers_by_their_count(http, service):
+    store_winner(service, conv(batch=1), winner(10.0))
+    store_winner(service, conv(batch=2), winner(2.0))
+    layers = [("rare", 1), ("common", 9), ("waiting", 5), ("broken", 1)]
+    items = [
+        {"problem": SMALL | {"batch": size, "name": name}, "count": count}
+        for size, (name, count) in enumerate(layers, 1)
+    ]
+    batch = queue(service, *items)
+    end(service, batch.jobs[3].id, "failed", error="out of memory")
+    shown = Reader(http.get(f"/batches/{batch.id}"))
+    assert "2 of 4 layers, weighted by count Before 2.80 ms" in shown.text
+    assert "After 1.00 ms 1.80 ms saved" in shown.text
+    assert "out of memory" in shown.text and "No live worker" in shown.text
+    for query, order in {
+        "": ["broken", "common", "rare", "waiting"],
+        "sort=speedup": ["broken", "rare", "common", "waiting"],
+        "sort=position&order=asc": [name for name, _ in layers],
+        "state=queued": ["waiting"],
+    }.items():
+        assert Reader(http.get(f"/batches/{batch.id}?{query}")).names("Layers", "Layer") == order
+
+
+def test_a_job_says_what_mattered_and_why_trials_failed(http, service):
+    shown = Reader(http.get(searched(service, search())))
+    assert "Which knobs mattered A tile 100% unroll 0%" in shown.text
+    first = "compile error 2 trials #15, #16 /tmp/a/x.mlir:3:1: error: uses 70000 bytes"
+    assert f"{first} All with pipeline=A tile=64 compile error 1 trial #17" in shown.text
+
+
+def test_trials_sort_and_filter_by_any_knob(http, service, monkeypatch):
+    path = searched(service, search())
+    monkeypatch.setattr(job_page, "PAGE", 4)
+    for query, numbers in {
+        "": [2, 3, 4, 5],
+        "sort=time&order=desc": [1, 13, 12, 11],
+        "sort=knob.tile&order=desc": [14, 15, 16, 11],
+        "sort=knob.tile&order=desc&page=5": [1],
+        "knob.tile=4&knob.unroll=0": [5],
+        "status=compile_error": [15, 16, 17],
+    }.items():
+        assert Reader(http.get(f"{path}?{query}")).column("Trials", "#") == list(map(str, numbers))
+
+
+def test_a_long_search_is_thinned_but_keeps_its_best(http, service):
+    made = [trial(100.0 + n % 7, knobs={"a": n % 40, "b": n % 3}) for n in range(1200)]
+    made[777] = trial(1.0, knobs={"a": 0, "b": 0})
+    (job,) = queue(service, SMALL).jobs
+    with service.database.write() as db:
+        rows = [trials.row_of(each, job.id, number, 1.0) for number, each in enumerate(made, 1)]
+        db.execute(tables.trials.insert(), rows)
+    response = http.get(f"/jobs/{job.id}")
+    assert response.text.count("<circle") < 500 and response.text.count("<path") < 400
+    assert response.text.count("<title>#778: 1.00 µs") >= 2

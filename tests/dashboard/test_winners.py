@@ -1,0 +1,110 @@
+import csv
+import io
+import zipfile
+from dataclasses import replace
+
+import pytest
+
+from tests.dashboard.support import Reader
+from tests.store.samples import OLDER, TARGET, store_winner, winner
+from tests.support import conv
+from tuner_service.dashboard import downloads, winners
+from tuner_service.importers import miopen_command
+from tuner_service.records import Timing
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+
+@pytest.fixture
+def stored(service):
+    slow = replace(winner(signature="b"), baseline=Timing(3000, 1, 9), best=Timing(2000, 1, 9))
+    store_winner(service, conv(name="a"), winner(4.0, "a"), created_at=1)
+    store_winner(service, conv(name="b", direction="wgrad"), slow, created_at=2)
+    store_winner(service, conv(name="c", dtype="f16"), winner(2.0, "c"), OLDER, created_at=3)
+
+
+def rows_of(response):
+    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
+
+
+def test_a_selection_is_the_same_in_the_page_and_in_the_csv(http, stored):
+    for query, names in {
+        "": "acb",
+        "order=asc": "bca",
+        "sort=saved": "bac",
+        "sort=newest": "cba",
+        "direction=wgrad": "b",
+        "dtype=f16": "c",
+        "stale=true": "c",
+        "stale=false&search=&dtype=": "ab",
+        f"target={OLDER.id}": "c",
+        "search=K3x3+fwd": "ac",
+    }.items():
+        assert Reader(http.get(f"/winners?{query}")).names("Winners", "Problem") == list(names)
+        assert [row["name"] for row in rows_of(http.get(f"/winners.csv?{query}"))] == list(names)
+    assert "No winner fits" in Reader(http.get("/winners?search=%25%00")).text
+
+
+def test_pages_cover_the_list_and_end_at_the_last(http, stored, monkeypatch):
+    monkeypatch.setattr(winners, "PAGE", 2)
+    shown = [Reader(http.get(f"/winners?page={number}")) for number in (1, 2, 10**30)]
+    assert [each.names("Winners", "Problem") for each in shown] == [["a", "c"], ["b"], ["b"]]
+    assert "3 to 3 of 3" in shown[1].text
+
+
+def test_the_overview_counts_current_winners_only(http, service, stored):
+    store_winner(service, conv(name="a"), winner(60.0), created_at=0.5)
+    response = http.get("/")
+    assert f"Winners 3 on 2 targets Median speedup 2.00{TIMES}" in Reader(response).text
+    assert "0 from 1.25, 1 from 1.5, 1 from 2, 1 from 3, 0 from 5" in response.text
+    assert Reader(response).column("Targets", "Winners") == ["2", "1"]
+
+
+def test_a_cell_is_never_a_formula(http, service):
+    names = {
+        "=1+1": "'=1+1",
+        "+1": "'+1",
+        "-1": "'-1",
+        "@SUM(A1)": "'@SUM(A1)",
+        "a;=1": "a;'=1",
+        'côté, "b"-1': 'côté, "b"-1',
+    }
+    for size, name in enumerate(names, 1):
+        store_winner(service, conv(batch=size, name=name), created_at=size)
+    rows = rows_of(http.get("/winners.csv?sort=newest&order=asc"))
+    assert [row["name"] for row in rows] == list(names.values())
+    assert (float(rows[0]["baseline_us"]), float(rows[0]["speedup"])) == (200, 2)
+    assert float(rows[0]["gflop_per_s"]) == pytest.approx(conv().flops / 100e-6 / 1e9)
+
+
+def test_a_spec_holds_the_selection_of_one_target(http, stored, monkeypatch):
+    archive = zipfile.ZipFile(io.BytesIO(http.get("/spec.zip?direction=wgrad").content))
+    same = http.get(f"/v1/spec?target={TARGET.id}&key={conv(direction='wgrad').key}").json()
+    assert archive.read("spec.mlir").decode() == same["files"]["spec.mlir"]
+    assert archive.read("flags.txt").decode().split() == same["flags"]
+    assert http.get("/spec.zip").status_code == 409
+    assert http.get("/spec.zip?dtype=i8").status_code == 404
+    monkeypatch.setattr(downloads, "MAX_PROBLEMS", 1)
+    assert "narrow the selection" in http.get("/spec.zip?stale=false").text
+
+
+def test_a_problem_shows_its_winner_its_history_and_other_targets(http, service):
+    won = replace(winner(4.0), default_config={"pipeline": "Plain", "workgroup": [1, 2]})
+    earlier = store_winner(service, conv(), winner(3.0), created_at=1)
+    store_winner(service, conv(), won, created_at=2)
+    store_winner(service, conv(), winner(9.0), OLDER, created_at=3)
+    path = f"/problems/{conv().key}"
+    shown = Reader(http.get(path))
+    assert "Default 400 µs 576 MFLOP/s Winner 100 µs 2.30 GFLOP/s" in shown.text
+    assert miopen_command(conv()) in shown.text
+    assert "All 1,600 output elements" in shown.text and won.evidence.applied[0] in shown.text
+    assert shown.tables["Default against winner"][3:] == [
+        ["pipeline", "Plain", "Sample"],
+        ["workgroup", "[1, 2]", "\N{EN DASH}"],
+        ["tile", "\N{EN DASH}", "8"],
+    ]
+    assert shown.column("History", "Speedup") == [f"4.00{TIMES}", f"3.00{TIMES}"]
+    assert shown.column("Other targets", "Standing") == ["stale"]
+    assert "Stale:" in Reader(http.get(f"{path}?target={OLDER.id}")).text
+    assert "not the one that is served" in Reader(http.get(f"{path}?winner={earlier.id}")).text
+    assert http.get(f"{path}?winner=nope").status_code == 404
