@@ -58,7 +58,8 @@ def fill(database, start, stop):
                 RETURNING id)
             INSERT INTO trials (id, job_id, number, status, knobs, median_us, spread_us, samples,
                 message, compile_s, run_s, "binary", resources, elapsed_s)
-            SELECT id || n, id, n, 'measured', '{json.dumps(KNOBS)}', 100, 1, 9, '', 1, 1, '', '{{}}', n
+            SELECT id || n, id, n, 'measured', '{json.dumps(KNOBS)}', 100, 1, 9,
+                '', 1, 1, '', '{{}}', n
             FROM new, generate_series(1, {TRIALS_EACH}) AS n""")
         db.exec_driver_sql("ANALYZE")
         db.exec_driver_sql("CHECKPOINT")

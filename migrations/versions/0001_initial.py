@@ -84,7 +84,8 @@ def upgrade() -> None:
     )
     op.create_index("ix_jobs_newest", "jobs", ["created_at", "id"])
     op.create_index("ix_jobs_problem", "jobs", ["problem_key", "target_id"])
-    op.create_index("ix_jobs_state", "jobs", ["state", "target_id"])
+    op.create_index("ix_jobs_state", "jobs", ["state", "target_id", "created_at", "id"])
+    op.create_index("ix_jobs_state_newest", "jobs", ["state", "created_at", "id"])
     op.create_index(
         "uq_jobs_live",
         "jobs",
@@ -165,6 +166,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_winners"),
     )
     op.create_index("ix_winners_family", "winners", ["family", "flops"], **current)
+    filters = ["is_current", "target_id", "direction", "dtype", "status", "label"]
+    listing = [*filters, "speedup", "saved_us", "created_at", "id"]
+    op.create_index("ix_winners_listing", "winners", listing, postgresql_where=sa.false())
     op.create_index("ix_winners_newest", "winners", ["created_at", "id"], **current)
     op.create_index("ix_winners_problem", "winners", ["problem_key", "target_id"])
     op.create_index("ix_winners_saved", "winners", ["saved_us", "id"], **current)

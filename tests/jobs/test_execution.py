@@ -123,3 +123,12 @@ def test_a_neighbour_is_adapted_and_kept_out_of_specs(service):
     assert spec("exact").entries == spec("stale").entries == []
     assert spec("nearest").entries
     assert not set(spec("nearest").entries) & set(won.candidate.entries)
+
+
+@sqlite_only
+def test_a_winner_that_a_pin_kept_out_of_the_race_stays_as_a_rival(service):
+    wgrad = SMALL | {"direction": "wgrad", "batch": 4}
+    unsplit = store_winner(service, conv(**wgrad), winner(split_k=1), cpu().target)
+    pinned = run(service, BatchRequest(problems=[wgrad], split_k=2, max_trials=1)).jobs[0]
+    assert pinned.result.current
+    assert service.winner(unsplit.id).rival

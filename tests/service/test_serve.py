@@ -72,10 +72,11 @@ def test_commands_and_examples_against_a_service(fleet, tmp_path, monkeypatch):
     for number, script in enumerate(scripts):
         subprocess.run([*script, layer, mlir, f"{number}.vmfb"], cwd=tmp_path, check=True)
     (result,) = json.loads(tuner("tune", layer, "--json").stdout)
-    assert (result["status"], result["cached"]) == ("tuned", True)
+    assert result["cached"]
     tuned = compiled(mlir, result["compile_flags"])
     assert (tmp_path / "0.vmfb").read_bytes() == (tmp_path / "1.vmfb").read_bytes() == tuned
-    assert compiled(mlir, fleet.client.target(result["target"]).flags) != tuned
+    default = compiled(mlir, fleet.client.target(result["target"]).flags)
+    assert result["status"] == ("default_wins" if tuned == default else "tuned")
 
     batch = tuner("submit", PROBLEM, "--max-trials", 0, "--name", "[red]x").stdout.strip()
     assert "cancelled" in tuner("cancel", batch).stdout

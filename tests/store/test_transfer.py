@@ -97,7 +97,7 @@ class TestFiles:
     @pytest.mark.parametrize(
         ("damage", "cause"),
         [
-            (lambda t: t[:-40], r"jsonl:13: line: Invalid JSON"),
+            (lambda t: t[:-40], r"jsonl:13: Invalid JSON"),
             (lambda t: t.replace('{"type":"end"}\n', ""), "cut short"),
             (lambda t: t.replace('"version": 1', '"version": 2'), "version 2"),
             (lambda t: t.replace('"median_us":100.0', '"median_us":0'), ":12: winner.*timing"),

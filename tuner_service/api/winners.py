@@ -32,12 +32,13 @@ _SPEC: dict[str, Any] = {
 }
 
 
-@router.post("/lookup")
-def lookup(body: LookupRequest, service: TheService, request: Request) -> Lookup:
+@router.post("/lookup", response_model=Lookup)
+def lookup(body: LookupRequest, service: TheService, request: Request) -> Response:
     """One result for each problem, in order. `tune_missing` needs the write token."""
     if body.tune_missing:
         require_write(request)
-    return service.lookup(body)
+    # FastAPI would go to a thread once more to check the answer, and this is the busiest route.
+    return Response(service.lookup(body).model_dump_json(), media_type="application/json")
 
 
 @router.get("/spec", **_SPEC)

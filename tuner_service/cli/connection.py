@@ -1,5 +1,6 @@
 """Where commands find jobs and winners: the service at TUNER_SERVER, or else the database."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
@@ -54,7 +55,10 @@ def open_database() -> "Service":
     from tuner_service.jobs.service import Service
 
     settings = load_settings()
-    if settings.server and not settings.database_url:
+    here = re.match(
+        r"(\w+://)?(localhost|127\.0\.0\.1|\[::1\])(:|/|$)", settings.server or "localhost"
+    )
+    if not here and not settings.database_url:
         raise InputError(
             "this command works on the database, not through TUNER_SERVER: "
             "set TUNER_DATABASE_URL, or unset TUNER_SERVER"

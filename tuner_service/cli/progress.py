@@ -13,7 +13,7 @@ from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import LIVE, BatchView, JobView
 
 from .connection import Connection
-from .tables import batch_line, duration, label, note
+from .tables import batch_line, duration, label, note, outcome
 
 _POLL_S = 0.5
 _LINE_EVERY_S = 5
@@ -21,28 +21,35 @@ _PATIENCE_S = 120
 _MOST_JOBS = 10
 
 
-def watch(
-    connection: Connection, batch_id: str, pause: Callable[[float], object] = time.sleep
-) -> None:
+Pause = Callable[[float], object]
+
+
+def watch(connection: Connection, batch_id: str, pause: Pause = time.sleep) -> None:
     """Until the batch has ended, or `pause` answers true. It outwaits a restart of the service."""
+    _follow(lambda: connection.batch(batch_id, only="running"), pause)
+
+
+def watch_job(connection: Connection, job_id: str) -> None:
+    _follow(lambda: connection.job(job_id), time.sleep)
+
+
+def _follow(fetch: Callable[[], BatchView | JobView], pause: Pause) -> None:
     console, clock = Console(stderr=True), _Clock()
     answered = printed = time.monotonic()
     shown = ""
     with Live(console=console, auto_refresh=False, transient=True) as live:
         while True:
             try:
-                batch = connection.batch(batch_id, only="running")
-                if batch.state not in LIVE:
+                if (view := fetch()).state not in LIVE:
                     return
                 answered = time.monotonic()
-                lines, bar = _lines(batch, clock), _bar(batch, clock)
+                lines, bar = _picture(view, clock)
             except Unavailable as error:
                 if time.monotonic() - answered > _PATIENCE_S:
                     raise
                 lines, bar = [f"waiting: {error}"], ProgressBar(total=None, width=40)
             if console.is_terminal:
-                texts = (Text(printable(line)) for line in lines)
-                live.update(Group(*texts, bar), refresh=True)
+                live.update(Group(*(Text(printable(line)) for line in lines), bar), refresh=True)
             elif lines[0] != shown or (lines[1:] and time.monotonic() - printed > _LINE_EVERY_S):
                 for line in lines:
                     note(line)
@@ -64,17 +71,20 @@ class _Clock:
         return max(0, job.progress.budget_s - job.progress.spent_s - now + self._seen[job.id][1])
 
 
-def _lines(batch: BatchView, clock: _Clock) -> list[str]:
-    lines = [batch_line(batch)]
-    for job in batch.jobs[:_MOST_JOBS]:
-        now = job.progress
-        gain = f" ({now.default_us / now.best_us:.1f}x)" if now.default_us and now.best_us else ""
-        best = f", best {duration(now.best_us)}{gain}" if now.best_us else ""
-        lines.append(f"  {label(job)}: {now.trials} trials{best}, {clock.left_s(job):.0f} s left")
-    return lines
+def _picture(view: BatchView | JobView, clock: _Clock) -> tuple[list[str], ProgressBar]:
+    if isinstance(view, BatchView):
+        head, total, queued = batch_line(view), view.progress.total, view.progress.queued
+        running = view.jobs
+    else:
+        head, total, queued = outcome(view), 1, int(view.state == "queued")
+        running = [] if queued else [view]
+    ahead = queued + sum(clock.left_s(job) / job.progress.budget_s for job in running)
+    lines = [_line(job, clock) for job in running[:_MOST_JOBS]]
+    return [head, *lines], ProgressBar(total, total - ahead, width=40)
 
 
-def _bar(batch: BatchView, clock: _Clock) -> ProgressBar:
-    counts = batch.progress
-    ahead = counts.queued + sum(clock.left_s(job) / job.progress.budget_s for job in batch.jobs)
-    return ProgressBar(counts.total, counts.total - ahead, width=40)
+def _line(job: JobView, clock: _Clock) -> str:
+    now = job.progress
+    gain = f" ({now.default_us / now.best_us:.1f}x)" if now.default_us and now.best_us else ""
+    best = f", best {duration(now.best_us)}{gain}" if now.best_us else ""
+    return f"  {label(job)}: {now.trials} trials{best}, {clock.left_s(job):.0f} s left"

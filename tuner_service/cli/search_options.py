@@ -1,5 +1,6 @@
 """The options of the commands that start a search, and the batch that they describe."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ import typer
 
 from tuner_service.errors import InputError
 from tuner_service.importers import Item
+from tuner_service.importers.reading import printable
 from tuner_service.records import Options
 from tuner_service.schemas.requests import MAX_PROBLEMS, BatchRequest, Search, validated
 
@@ -52,6 +54,12 @@ def work_of(items: Sequence[Item], options: Options) -> Work:
 def retune_of(retune: bool, budget: float | None) -> bool | None:
     """As `BatchRequest.retune`. The default budget never asks for more."""
     return True if retune else False if budget is None else None
+
+
+def name_of(sources: Sequence[str]) -> str | None:
+    """For a batch that was given none: its files."""
+    files = (os.path.basename(source) for source in sources if os.path.isfile(source))
+    return printable(", ".join(files))[:500] or None
 
 
 def batch_request(work: Work, **fields: Any) -> BatchRequest:

@@ -1,5 +1,6 @@
 """`tuner serve`."""
 
+import gc
 import signal
 import socket
 from contextlib import nullcontext
@@ -55,7 +56,10 @@ def command(
         ):
             listener.listen()
             name = f"[{host}]" if ":" in host else host
-            logs.log("serving", url=f"http://{name}:{listener.getsockname()[1]}")
+            url = f"http://{name}:{listener.getsockname()[1]}"
+            logs.log("serving", url=url)
+            print(f"Serving on {url} (API reference: {url}/docs)", flush=True)
+            gc.freeze()  # Or each full collection walks all imported code, which stalls lookups.
             server.run([listener])
     except KeyboardInterrupt:
         logs.log("stopped")

@@ -1,12 +1,11 @@
 """`tuner status`."""
 
-import time
 from typing import Annotated
 
 import typer
 
 from tuner_service.schemas.errors import NotFound
-from tuner_service.schemas.jobs import LIVE, BatchView, JobView
+from tuner_service.schemas.jobs import BatchView, JobView
 
 from . import progress
 from .connection import Connection, connect
@@ -33,11 +32,8 @@ def command(
         _overview(connection, as_json)
         return
     found = find(connection, name)
-    while watch and found.state in LIVE:
-        if isinstance(found, BatchView):
-            progress.watch(connection, name)
-        else:
-            time.sleep(0.5)
+    if watch:
+        (progress.watch if isinstance(found, BatchView) else progress.watch_job)(connection, name)
         found = find(connection, name)
     show(found, as_json)
     raise typer.Exit(int(watch and found.state != "succeeded"))

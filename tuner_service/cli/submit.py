@@ -39,7 +39,7 @@ def command(
         target=target_name(target, device, flags),
         retune=search.retune_of(retune, budget),
         priority=priority,
-        name=name,
+        name=name or search.name_of(sources),
     )
     batch = submit(connect(), request, idempotency_key)
     note(batch_line(batch))

@@ -68,7 +68,7 @@ def command(
     work = search.work_of(models.merged(items), options)
 
     def run(some: search.Work, again: bool | None) -> Tuned:
-        return tune_all(connection, where, some, retune=again, name=name)
+        return tune_all(connection, where, some, retune=again, name=name or search.name_of(sources))
 
     if total_budget is None:
         tuned = run(work, search.retune_of(retune, budget))

@@ -136,10 +136,9 @@ class _Run:
         outcome = {"winner_id": winner.id, "verdict": verdict, "spent_s": self._spent_s}
         if not transitions.end(db, job.id, self._worker_id, "succeeded", **outcome):
             return False
-        raced = [each.id for each in start.incumbents if each.target == self._target.id]
-        winners.set_standing(db, raced, rival=False)
+        winners.set_standing(db, history.raced(start, self._target), rival=False)
         row = winners.row_of(start.conv, self._target, winner, now(db)) | {"job_id": job.id}
-        winners.merge(db, [(row, winner)])  # An import may have brought a rival meanwhile.
+        winners.merge(db, [(row, winner)])  # One that was not in the race stays as a rival.
         if verdict in ("broken", "overtaken"):
             ask = Ask(start.conv, Options(job.options["budget_s"]), retune=True)
             submission.follow_up(db, self._executor.service.queue, job.id, self._target, ask)

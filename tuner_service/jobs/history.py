@@ -61,6 +61,17 @@ def _remaining(options: Options, spent_s: float, done: int) -> Options:
     return replace(options, budget_s=budget_s, max_trials=left)
 
 
+def raced(start: Start, target: Target) -> list[str]:
+    """The ids of this target's winners that took part. A pinned split-K keeps others out."""
+    pin = start.options.split_k
+    return [
+        winner.id
+        for winner in start.incumbents
+        if winner.target == target.id
+        and (winner.status == "default_wins" or pin in (None, winner.knobs.get("split_k", 1)))
+    ]
+
+
 def broke(incumbent: WinnerView, seen: list[Trial]) -> bool:
     failed = (trial for trial in seen if trial.status not in ("measured", "duplicate"))
     return any(trial.knobs == incumbent.knobs for trial in failed)

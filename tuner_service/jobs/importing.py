@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from tuner_service.compiler.flags import check_flags
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, Target
-from tuner_service.schemas.requests import field_name
+from tuner_service.schemas.requests import first_error
 from tuner_service.store import likeness, lines, loading
 from tuner_service.store.database import Database
 from tuner_service.store.sql import now
@@ -46,7 +46,10 @@ def import_file(database: Database, path: Path, origin: str) -> Counter[str]:
     with path.open("rb") as data:
         batch_id = hashlib.file_digest(data, "sha256").hexdigest()[:32]
     with database.write() as db:
-        found = _result_lines(runs, batch_id, Path(origin).name, now(db))
+        try:
+            found = list(_result_lines(runs, batch_id, Path(origin).name, now(db)))
+        except ValidationError as error:
+            raise InputError(f"{origin}: is damaged: {first_error(error)}") from None
         return loading.load(db, _checked((origin, line) for line in found))
 
 
@@ -82,9 +85,7 @@ def _export_lines(stream: IO[str], origin: str) -> Iterator[Placed]:
                 last = lines.READER.validate_json(text)
                 yield f"{origin}:{number}", last
     except ValidationError as error:
-        first = error.errors()[0]
-        field = field_name(first["loc"][1:]) or "line"
-        raise InputError(f"{origin}:{number}: {field}: {first['msg'][:300]}") from None
+        raise InputError(f"{origin}:{number}: {first_error(error)}") from None
     except (UnicodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{origin}: is damaged after line {number}: {error}") from None
     if not isinstance(last, lines.EndLine):

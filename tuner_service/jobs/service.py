@@ -1,5 +1,6 @@
 """What the routes do, for them and for commands that work on the database itself."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -47,7 +48,8 @@ class Service:
 
     def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
         read = read_batch(request)
-        digest = likeness.digest(repr(request)) if idempotency_key else ""
+        body = json.dumps(dict(request), sort_keys=True, default=repr) if idempotency_key else ""
+        digest = likeness.digest(body)
         with self._admitting() as db:
             batch_id = idempotency_key and batches.repeated(db, idempotency_key, digest)
             if not batch_id:

@@ -47,7 +47,10 @@ class Supervisor:
     def _start(self) -> subprocess.Popen[bytes]:
         # A session of its own keeps Ctrl-C from reaching it and its children all at once.
         pipe = subprocess.PIPE
-        return subprocess.Popen(self._command, stdin=pipe, stdout=pipe, start_new_session=True)
+        variables = os.environ | {"TUNER_SERVER": ""}
+        return subprocess.Popen(
+            self._command, stdin=pipe, stdout=pipe, env=variables, start_new_session=True
+        )
 
     def _restart(self) -> None:
         while True:

@@ -33,6 +33,7 @@ Priority = Annotated[
     Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher runs sooner")
 ]
 Name = Annotated[str, Field(max_length=500)]
+Text = Annotated[str, Field(max_length=16 * 2**20)]
 
 
 def _examples(*bodies: Any) -> ConfigDict:
@@ -73,7 +74,7 @@ class BatchRequest(Search):
     problems: list[Annotated[Any, _as_given(schema=Problem | BatchItem)]] | None = Field(
         default=None, max_length=MAX_PROBLEMS
     )
-    text: str | None = Field(default=None, description="Commands, HLO, JSON or CSV")
+    text: Text | None = Field(default=None, description="Commands, HLO, JSON or CSV")
     skip_invalid: bool = False
     target: TargetName = None
     name: Name | None = None
@@ -107,7 +108,7 @@ class SpecRequest(Request):
     problems: list[AnyProblem] | None = Field(default=None, max_length=MAX_PROBLEMS)
     keys: list[Name] | None = Field(default=None, max_length=MAX_PROBLEMS)
     accept: Accept = Field(default="exact", description="The loosest match that may go in")
-    merge: str | None = Field(default=None, description="The text of a spec to merge with")
+    merge: Text | None = Field(default=None, description="The text of a spec to merge with")
     entries: bool = False
 
 
@@ -137,8 +138,12 @@ def validated(kind: type[R], /, **fields: Any) -> R:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{field_name(first['loc'])}: {first['msg']}") from None
+        raise InputError(first_error(error)) from None
+
+
+def first_error(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join(filter(None, (field_name(first["loc"]), first["msg"][:300])))
 
 
 def field_name(location: tuple[int | str, ...]) -> str:

@@ -26,6 +26,8 @@ class Database:
         self.url = _checked(url)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url)
+        # Without BEGIN and ROLLBACK, a short read takes half the round trips.
+        self._reader = self.engine if self.is_sqlite else _postgresql(self.url, "AUTOCOMMIT")
         self._migrate()
 
     @classmethod
@@ -37,17 +39,18 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._reader.dispose()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        with self.explained(), self.engine.connect() as db:
+        with self.explained(), self._reader.connect() as db:
             yield db
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
         """For reads that must agree with each other."""
         repeatable = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-        with self.read() as db:
+        with self.explained(), self.engine.connect() as db:
             db.exec_driver_sql("BEGIN" if self.is_sqlite else repeatable)
             yield db
 
@@ -141,12 +144,14 @@ def _sqlite(url: sa.URL) -> sa.Engine:
     return engine
 
 
-def _postgresql(url: sa.URL) -> sa.Engine:
+def _postgresql(url: sa.URL, isolation: str = "READ COMMITTED") -> sa.Engine:
     # Keepalives notice a database host that vanished without closing its connections.
     patience = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
     arguments = {name: value for name, value in patience.items() if name not in url.query}
     try:
-        return sa.create_engine(url, pool_pre_ping=True, connect_args=arguments)
+        return sa.create_engine(
+            url, isolation_level=isolation, pool_pre_ping=True, connect_args=arguments
+        )
     except ImportError:
         raise InputError(
             "TUNER_DATABASE_URL: PostgreSQL needs `pip install 'tuner-service[postgres]'`"

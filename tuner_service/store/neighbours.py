@@ -15,19 +15,25 @@ from .tables import problems, winners
 from .winners import COLUMNS, CURRENT, views
 
 _TUNED = CURRENT & (winners.c.status == "tuned")
-_FAMILIES = (
+_FEW = 200
+_MEMBERS = (
     sa.select(winners.c.family)
     .where(_TUNED, winners.c.family.in_(sa.bindparam("families", expanding=True)))
-    .distinct()
+    .order_by(winners.c.family)
+    .limit(_FEW)
 )
 
 
 def having_family(db: sa.Connection, target: Target, convs: Sequence[Conv]) -> list[Conv]:
     """The problems for which `nearest` finds something."""
     families = [likeness.family(conv, target) for conv in convs]
-    found = {
-        name for chunk in chunks(families) for name in db.scalars(_FAMILIES, {"families": chunk})
-    }
+    found: set[str] = set()
+    for chunk in chunks(list(set(families))):
+        # A few rows at a time: DISTINCT would read every member of a large family.
+        while unseen := list(set(chunk) - found):
+            found.update(members := db.scalars(_MEMBERS, {"families": unseen}).all())
+            if len(members) < _FEW:
+                break
     return [conv for conv, family in zip(convs, families, strict=True) if family in found]
 
 

@@ -109,7 +109,8 @@ jobs = sa.Table(
     _column("finished_at", Time, nullable=True),
     _partial("uq_jobs_live", "target_id", "problem_key", where=LIVE_JOB, unique=True),
     sa.Index("ix_jobs_problem", "problem_key", "target_id"),
-    sa.Index("ix_jobs_state", "state", "target_id"),
+    sa.Index("ix_jobs_state", "state", "target_id", "created_at", "id"),
+    sa.Index("ix_jobs_state_newest", "state", "created_at", "id"),
     sa.Index("ix_jobs_newest", "created_at", "id"),
 )
 
@@ -174,6 +175,14 @@ winners = sa.Table(
     _partial("ix_winners_family", "family", "flops", where=_CURRENT),
     _partial("ix_winners_style", "style", "flops", where=_CURRENT),
     sa.Index("ix_winners_problem", "problem_key", "target_id"),
+    # Lets SQLite filter a list without reading the wide rows. PostgreSQL scans those quickly and
+    # would refuse the longest labels, so there it stays empty.
+    sa.Index(
+        "ix_winners_listing",
+        *("is_current", "target_id", "direction", "dtype", "status", "label"),
+        *("speedup", "saved_us", "created_at", "id"),
+        postgresql_where=sa.false(),
+    ),
 )
 
 root_ops = sa.Table(
