@@ -23,6 +23,7 @@ from benchmarks.lookup import KNOBS, TRIALS_EACH, problem
 from tests.service.processes import Fleet
 from tests.store.postgres import Postgres
 from tests.store.samples import OLDER, TARGET, trial, winner
+from tuner_service.dashboard.winners import PAGE
 from tuner_service.problem.parse import parse_problem
 from tuner_service.store import batches, problems, tables, targets, trials, winners
 from tuner_service.store.database import Database
@@ -94,16 +95,17 @@ def fill(database, size):
 
 def pages(size, batch, job):
     narrow = f"target={TARGET.id}&direction=wgrad&dtype=bf16&stale=false"
+    middle = 3 + size // (2 * PAGE)  # The slowest: a page is counted from the nearer end.
     return {
         "overview": "/",
         "winners": "/winners",
-        "winners, last page": f"/winners?sort=saved&page={size}",
-        "winners of a target, last page": f"/winners?target={TARGET.id}&sort=newest&page={size}",
-        "winners, four filters": f"/winners?{narrow}",
-        "winners, four filters, last page": f"/winners?{narrow}&sort=saved&page={size}",
+        "winners, middle page": f"/winners?sort=saved&page={middle}",
+        "winners of a target, a deep page": f"/winners?target={TARGET.id}&page={middle // 3}",
+        "winners, four filters": f"/winners?{narrow}&sort=newest",
+        "winners of a type": "/winners?dtype=bf16",
         "winners, stale": "/winners?stale=true",
         "winners, search that finds one": "/winners?search=layer7/",
-        "winners, search that finds all, last page": f"/winners?search=k3x3+nchw&page={size}",
+        "winners, search that finds all, middle page": f"/winners?search=k3x3+nchw&page={middle}",
         "problem": f"/problems/{job['problem_key']}",
         f"job of {LONG_SEARCH:,} trials": f"/jobs/{job['id']}",
         "the same, filtered and sorted": f"/jobs/{job['id']}?knob.knob_1=4&sort=knob.knob_2",
@@ -122,12 +124,12 @@ def milliseconds(http, path):
 
 
 def report(url, paths):
-    print(f"{'ms':44}{'median':>7}{'slowest':>9}  median under {LIMIT_MS}")
+    print(f"{'ms':46}{'median':>7}{'slowest':>9}  median under {LIMIT_MS}")
     with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
         for name, path in paths.items():
             times = [milliseconds(http, path) for _ in range(7)]
             verdict = "met" if median(times) < LIMIT_MS else "MISSED"
-            print(f"{name:44}{median(times):7.0f}{max(times):9.0f}  {verdict}")
+            print(f"{name:46}{median(times):7.0f}{max(times):9.0f}  {verdict}")
 
 
 def main():

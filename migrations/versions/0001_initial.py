@@ -166,7 +166,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_winners"),
     )
     op.create_index("ix_winners_family", "winners", ["family", "flops"], **current)
-    filters = ["is_current", "target_id", "direction", "dtype", "status", "label"]
+    filters = ["target_id", "direction", "dtype", "status", "is_current", "label"]
     listing = [*filters, "speedup", "saved_us", "created_at", "id"]
     op.create_index("ix_winners_listing", "winners", listing, postgresql_where=sa.false())
     op.create_index("ix_winners_newest", "winners", ["created_at", "id"], **current)

@@ -45,11 +45,13 @@ def test_a_selection_is_the_same_in_the_page_and_in_the_csv(http, stored):
     assert "No winner fits" in Reader(http.get("/winners?search=%25%00")).text
 
 
-def test_pages_cover_the_list_and_end_at_the_last(http, stored, monkeypatch):
+def test_pages_cover_the_list_and_end_at_the_last(http, service, stored, monkeypatch):
     monkeypatch.setattr(winners, "PAGE", 2)
     shown = [Reader(http.get(f"/winners?page={number}")) for number in (1, 2, 10**30)]
     assert [each.names("Winners", "Problem") for each in shown] == [["a", "c"], ["b"], ["b"]]
     assert "3 to 3 of 3" in shown[1].text
+    store_winner(service, conv(name="d", batch=2), winner(1.2))
+    assert Reader(http.get("/winners?page=2")).names("Winners", "Problem") == ["b", "d"]
 
 
 def test_the_overview_counts_current_winners_only(http, service, stored):

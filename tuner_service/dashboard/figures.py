@@ -92,5 +92,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "number": "{:,}".format,
     "percent": "{:.2f}%".format,
     "shape": lambda sizes: _TIMES.join(map(str, sizes)),
+    "settings": lambda knobs: "\n".join(f"{name}: {value}" for name, value in knobs.items()),
     "words": lambda name: name.replace("_", " "),
 }

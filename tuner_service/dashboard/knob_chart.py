@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from tuner_service.store.sql import Row
@@ -78,7 +78,7 @@ def knob_chart(
 
 
 def _axes(points: Sequence[dict[str, Any]], first: Sequence[str]) -> list[Axis]:
-    names = dict.fromkeys([*first, *(name for point in points for name in point)])
+    names = dict.fromkeys(chain(first, *points))
     levels = {name: {point.get(name) for point in points} for name in names}
     varied = {name: sorted(found, key=level_order) for name, found in levels.items()}
     varied = {name: found for name, found in varied.items() if len(found) > 1}

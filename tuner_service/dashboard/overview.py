@@ -1,5 +1,7 @@
 """The first page, and the lists of batches and jobs behind it."""
 
+from typing import Any
+
 from fastapi import Request, Response
 
 from tuner_service.schemas.jobs import LIVE, State
@@ -24,9 +26,9 @@ class ListView(View):
 
 @router.get("/")
 def overview(request: Request) -> Response:
-    with service_of(request).database.read() as db:
+    with service_of(request).database.snapshot() as db:
         fleet = targets.views(db)
-        data = {
+        data: dict[str, Any] = {
             "targets": fleet,
             "names": target_names(fleet),
             "workers": workers.views(db),

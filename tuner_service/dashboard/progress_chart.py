@@ -33,7 +33,7 @@ def progress_chart(trials: Sequence[Row], default_us: float | None) -> ProgressC
     timed = [trial for trial in trials if trial.median_us]
     if not timed:
         return None
-    last = trials[-1].number
+    last: int = trials[-1].number
     y = TimeScale.around([trial.median_us for trial in timed], default_us or 0)
 
     def x(number: int) -> float:

@@ -1,7 +1,9 @@
 """The list of winners."""
 
+from collections.abc import Sequence
 from typing import get_args
 
+import sqlalchemy as sa
 from fastapi import Request, Response
 
 from tuner_service.problem import Direction, DType
@@ -42,10 +44,7 @@ def list_winners(request: Request) -> Response:
     with service_of(request).database.snapshot() as db:
         known, counts = targets.known(db), gains.per_target(db, view.filter)
         pages = Pages(sum(counts.values()), PAGE, view.page)
-        start, descending = pages.rows.start, view.order == "desc"
-        size = pages.rows.stop - start
-        ids = gains.ids(db, view.filter, view.sort, descending=descending, offset=start, limit=size)
-        rows = gains.rows(db, ids)
+        rows = gains.rows(db, _ids(db, view, pages))
     return page(
         request,
         "winners",
@@ -60,3 +59,18 @@ def list_winners(request: Request) -> Response:
         directions=[(name, name) for name in get_args(Direction)],
         dtypes=[(name, name) for name in get_args(DType) if name != "i32"],  # Only a result is i32.
     )
+
+
+def _ids(db: sa.Connection, view: Selection, pages: Pages) -> Sequence[str]:
+    """Counted from the nearer end, since the rows that are skipped must be sorted too."""
+    before, after = pages.rows.start, pages.total - pages.rows.stop
+    backwards = after < before
+    found = gains.ids(
+        db,
+        view.filter,
+        view.sort,
+        descending=(view.order == "desc") != backwards,
+        offset=min(before, after),
+        limit=pages.total - before - after,
+    )
+    return found[::-1] if backwards else found

@@ -1,9 +1,10 @@
 """What the current winners gained, as the dashboard lists and counts it."""
 
-from bisect import bisect_left
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import fmean
 
 import sqlalchemy as sa
 
@@ -11,7 +12,7 @@ from tuner_service.schemas.winners import WinnerSort
 
 from .listing import SORT, WinnerFilter, conditions
 from .sql import Row
-from .tables import problems, winners
+from .tables import problems, targets, winners
 from .winners import CURRENT
 
 BASELINE_US = winners.c.detail["baseline", "median_us"].as_float()
@@ -22,25 +23,27 @@ BEST_US = winners.c.detail["best", "median_us"].as_float()
 class Spread:
     total: int
     median: float
-    best: float
     counts: list[int]
     """Of speedups below the first edge, between each two, and from the last one up."""
 
 
 def spread(db: sa.Connection, edges: Sequence[float]) -> Spread | None:
-    """Reads only the index of speedups."""
+    """Each query reads only a range of the index of speedups."""
     speedup = winners.c.speedup
-    values = db.scalars(sa.select(speedup).where(CURRENT).order_by(speedup)).all()
-    if not values:
+    count = sa.select(sa.func.count()).where(CURRENT)
+    counts = [
+        db.execute(count.where(speedup >= low, speedup < high)).scalar_one()
+        for low, high in pairwise([0, *edges, sys.float_info.max])
+    ]
+    if not (total := sum(counts)):
         return None
-    size = len(values)
-    cuts = [0, *(bisect_left(values, edge) for edge in edges), size]
-    median = (values[size // 2] + values[(size - 1) // 2]) / 2
-    return Spread(size, median, values[-1], [high - low for low, high in pairwise(cuts)])
+    ordered = sa.select(speedup).where(CURRENT).order_by(speedup)
+    middle = db.scalars(ordered.offset((total - 1) // 2).limit(2 - total % 2)).all()
+    return Spread(total, fmean(middle), counts)
 
 
 def per_target(db: sa.Connection, wanted: WinnerFilter) -> dict[str, int]:
-    query = sa.select(winners.c.target_id, sa.func.count()).where(*conditions(db, wanted))
+    query = sa.select(winners.c.target_id, sa.func.count()).where(*_where(db, wanted))
     return dict(db.execute(query.group_by(winners.c.target_id)).all())
 
 
@@ -53,13 +56,15 @@ def ids(
     offset: int = 0,
     limit: int | None = None,
 ) -> Sequence[str]:
-    order = [column.desc() if descending else column for column in (SORT[sort], winners.c.id)]
-    query = sa.select(winners.c.id).where(*conditions(db, wanted)).order_by(*order)
+    # The sum hides the sort's own index, from which a filter would have to look up every row.
+    by = SORT[sort] if wanted == WinnerFilter() else SORT[sort] + 0
+    order = [column.desc() if descending else column for column in (by, winners.c.id)]
+    query = sa.select(winners.c.id).where(*_where(db, wanted)).order_by(*order)
     return db.scalars(query.offset(offset).limit(limit)).all()
 
 
 def keys(db: sa.Connection, wanted: WinnerFilter) -> Sequence[str]:
-    return db.scalars(sa.select(winners.c.problem_key).where(*conditions(db, wanted))).all()
+    return db.scalars(sa.select(winners.c.problem_key).where(*_where(db, wanted))).all()
 
 
 def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Row]:
@@ -75,3 +80,11 @@ def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Row]:
     query = query.join_from(winners, problems).where(winners.c.id.in_(chosen))
     found = {row.id: row for row in db.execute(query)}
     return [found[each] for each in chosen]
+
+
+def _where(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement[bool]]:
+    # True of every row, but it leads SQLite to the index that holds all that is filtered.
+    anywhere = (
+        [winners.c.target_id.in_(sa.select(targets.c.id))] if wanted != WinnerFilter() else []
+    )
+    return [*conditions(db, wanted), *anywhere]

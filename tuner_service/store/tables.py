@@ -179,7 +179,7 @@ winners = sa.Table(
     # would refuse the longest labels, so there it stays empty.
     sa.Index(
         "ix_winners_listing",
-        *("is_current", "target_id", "direction", "dtype", "status", "label"),
+        *("target_id", "direction", "dtype", "status", "is_current", "label"),
         *("speedup", "saved_us", "created_at", "id"),
         postgresql_where=sa.false(),
     ),
