@@ -6,7 +6,7 @@ from typing import Any
 from iree.compiler import ir
 
 from tuner_service.problem import Conv
-from tuner_service.records import Target
+from tuner_service.records import Knobs, Target
 
 from .dispatches import Dispatch
 from .gpu.blocks import KNOBS, Blocks
@@ -78,12 +78,13 @@ class SpirvTilings:
         if not allowed.any():
             return None
         rows = pick(rows, allowed)
-        cost = blocks.cost(self.gpu, rows, split_k) + (0 if self.folds else _STOCK_HANDICAP)
+        cost = blocks.cost(self.gpu, rows, split_k)
         rows, cost = cheapest({name: rows[name] for name in KNOBS}, cost, most)
         pipeline, method = (
             ("FoldAndVectorize", "folded") if self.folds else ("BaseVectorize", "threads")
         )
-        return Family({"pipeline": pipeline, "method": method}, rows, cost, self.info)
+        fixed: Knobs = {"pipeline": pipeline, "method": method}
+        return Family(fixed, rows, cost, self.info, handicap=0 if self.folds else _STOCK_HANDICAP)
 
     def _depths(self) -> list[int]:
         """Only channels are summed several at once. Without a sum, a folded tile needs a buffer."""

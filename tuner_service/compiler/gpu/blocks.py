@@ -89,7 +89,7 @@ class Blocks:
         )
 
     def cost(self, gpu: Gpu, rows: Columns, split_k: int) -> Column:
-        """On the scale of `prior.mma_cost`, with weights that were chosen and not fitted."""
+        """Like `prior.mma_cost`, but with weights that were chosen and not fitted."""
         gemm, block = self.gemm, rows["thread_m"] * rows["thread_n"]
         area = rows["covered_m"] * 1.0 * rows["covered_n"]
         workgroups = area / (rows["tile_m"] * rows["tile_n"]) * split_k

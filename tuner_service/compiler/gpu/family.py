@@ -13,9 +13,6 @@ from tuner_service.records import Knobs
 Column = NDArray[Any]
 Columns = dict[str, Column]
 
-_RAREST = 25
-"""The least promising family still gets about one place in so many."""
-
 
 @dataclass(frozen=True)
 class Family:
@@ -29,6 +26,8 @@ class Family:
     """Makes a point's `compilation_info`."""
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For the columns that hold positions in a list of names."""
+    handicap: float = 0
+    """Against other families. With each unit, its points lie e times further apart."""
 
     def knobs(self, row: int) -> Knobs:
         values = {name: column[row].item() for name, column in self.columns.items()}
@@ -36,7 +35,7 @@ class Family:
 
     def closest(self, knobs: Knobs, among: int = 2000) -> Knobs:
         """In doublings. Cost counts too, since what suits one shape may waste most of another."""
-        gaps = self.cost[:among].copy()
+        gaps = self.cost[:among] / 2
         for name, column in self.columns.items():
             wanted = knobs.get(name)
             if isinstance(wanted, int):
@@ -80,15 +79,11 @@ def repeats(cost: Column, *keys: Column) -> Column:
 
 
 class Points(Sequence[Knobs]):
-    """Families take turns, each as often as its best point is promising."""
+    """Families take turns, so that the top of the list has some of each."""
 
     def __init__(self, families: Sequence[Family]) -> None:
         self._families = families
-        best = min((family.cost[0] for family in families), default=0)
-        places = [
-            (1 + np.arange(len(each.cost))) * min(np.exp(each.cost[0] - best), _RAREST)
-            for each in families
-        ]
+        places = [(1 + np.arange(len(each.cost))) * np.exp(each.handicap) for each in families]
         self._starts = np.cumsum([0, *map(len, places)])
         self._order = np.argsort(np.concatenate([[], *places]), kind="stable")
         self._owners = np.searchsorted(self._starts, self._order, side="right") - 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -72,6 +73,8 @@ def implicit(dispatch: Dispatch) -> Gemm | None:
         return None
     if not (details := iree_codegen.get_igemm_generic_conv_details(dispatch.op)):
         return None
+    if not _can_collapse(dispatch.op.operands[1], details.filter_reassoc_indices):
+        return None
     maps = [each.value for each in details.igemm_contraction_maps]
     return _from_maps(dispatch, details.igemm_loop_bounds, maps)
 
@@ -90,6 +93,16 @@ def loops_of(index: Any) -> list[int]:
 def scaled_loops(dispatch: Dispatch) -> list[int]:
     """Those with a stride or a dilation."""
     return [int(loop) for loop in re.findall(r"d(\d+) \*", str(dispatch.maps[0]))]
+
+
+def _can_collapse(operand: Any, groups: Sequence[Sequence[int]]) -> bool:
+    """A part of a split filter may have gaps, and IREE then fails to merge its axes into K."""
+    if operand.owner.name != "iree_codegen.load_from_buffer":
+        return True
+    buffer = operand.owner.operands[0].type
+    shape, strides = buffer.shape, buffer.get_strides_and_offset()[0]
+    runs = ([axis for axis in group if shape[axis] > 1] for group in groups)
+    return all(strides[a] == strides[b] * shape[b] for run in runs for a, b in pairwise(run))
 
 
 def _from_maps(dispatch: Dispatch, bounds: Sequence[int], maps: Sequence[Any]) -> Gemm:

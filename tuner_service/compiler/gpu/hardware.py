@@ -45,6 +45,7 @@ class Gpu:
     units: int
     registers: int
     """Of one lane of a SIMD, shared by the subgroups that are resident on it."""
+    thread_registers: int
     mmas: tuple[Mma, ...]
     """Those for the op's types."""
 
@@ -60,6 +61,7 @@ def describe_gpu(dispatch: Dispatch, target: Target) -> Gpu:
         shared_bytes=_SHARED_BYTES.get(target.arch, info.max_workgroup_memory_bytes),
         units=_UNITS.get(info.arch if target.backend == "vulkan" else target.arch, _USUAL_UNITS),
         registers=1024 if target.arch.startswith("gfx1") else 512,
+        thread_registers=512 if target.arch.startswith("gfx9") else 256,
         mmas=tuple(_mmas(info.mma_intrinsics, dispatch)),
     )
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import log, prod
 from typing import Any
 
 import numpy as np
 from iree.compiler import ir
+
+from tuner_service.records import Knobs
 
 from ..dispatches import Dispatch
 from . import prior
@@ -20,8 +22,8 @@ _SUBGROUPS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
 _MAX_SUMS_PER_THREAD = 256
 _VARIED_TILINGS = 48
 """So many of the best tilings come with every setting of the other knobs."""
-_VARIANT_COST = 2.5
-_HANDICAP = {"igemm": 0, "matmul": 0, "direct": 2.0, "vector": 2.5}
+_VARIANT_COST = 3
+_HANDICAP = {"igemm": 0, "matmul": 0, "direct": 2.3, "vector": 2.8}
 _KNOBS = "mma_kind tile_m tile_n tile_k inner_m inner_n subgroup_m_count subgroup_n_count threads"
 
 
@@ -38,12 +40,19 @@ class MmaTilings:
         if not len(rows["tile_m"]):
             return None
         cost = prior.varied(prior.mma_cost(self.gemm, self.gpu, rows, split_k), rows)
-        cost += _HANDICAP[self.method] + prior.split_cost(self.gemm, split_k)
+        cost += prior.split_cost(self.gemm, split_k)
         rows, cost = cheapest({name: rows[name] for name in _KNOBS.split()}, cost, most)
         rows, cost = self._with_variants(rows, cost, min(_VARIED_TILINGS, most // 200))
         pipeline = "VectorDistribute" if self.method == "vector" else "TileAndFuse"
         labels = {"mma_kind": [mma.name for mma in self.gpu.mmas], "promote": list(PROMOTED)}
-        return Family({"pipeline": pipeline, "method": self.method}, rows, cost, self.info, labels)
+        fixed: Knobs = {"pipeline": pipeline, "method": self.method}
+        handicap = _HANDICAP[self.method] + 1.5 * log(min(map(self._waste, self.gpu.mmas)))
+        return Family(fixed, rows, cost, self.info, labels, handicap)
+
+    def _waste(self, mma: Mma) -> float:
+        """What even the smallest tiles compute, over what is needed."""
+        sizes = self.gemm.sizes([self.gemm.m[-1], self.gemm.n[-1], self.gemm.k[-1]])
+        return covered(sizes, (mma.m, mma.n, mma.k)) / prod(sizes)
 
     def rows(self) -> Columns:
         return stack([self._rows(code, mma) for code, mma in enumerate(self.gpu.mmas)])

@@ -8,17 +8,17 @@ from .hardware import Gpu
 
 # From benchmarks/gpu_prior.py.
 WEIGHTS = {
-    "padding": 3.0,
-    "idle_units": 1.0,
-    "global_traffic": 2.0,
-    "shared_traffic": 0.5,
-    "low_occupancy": 0.5,
-    "shared_memory": 0.5,
-    "registers": 1.0,
-    "barriers": 1.0,
-    "ragged_copies": 1.0,
-    "uneven_simds": 0.5,
-    "large_workgroup": 0.5,
+    "padding": 6.3,
+    "idle_units": 4.4,
+    "global_traffic": 3.6,
+    "shared_traffic": 5.2,
+    "low_occupancy": 3.4,
+    "shared_memory": 1.8,
+    "registers": 2.1,
+    "barriers": 3.7,
+    "ragged_copies": 4.6,
+    "uneven_simds": 0.4,
+    "large_workgroup": 2.7,
 }
 _SIMDS = 4
 _LOAD_BYTES = 16
@@ -56,7 +56,7 @@ def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column
         "shared_traffic": 1 + 32 * (rows["subgroup_m_count"] / m + rows["subgroup_n_count"] / n),
         "low_occupancy": 1 + 2 / resident,
         "shared_memory": 1 + (2 * shared / gpu.shared_bytes) ** 2,
-        "registers": 1 + (registers / 256) ** 4,
+        "registers": 1 + (2 * registers / gpu.thread_registers) ** 4,
         "barriers": 1 + 64 / (k * gemm.item_bytes),
         "ragged_copies": copied * load / ((m + n) * k),
         "uneven_simds": np.ceil(subgroups / _SIMDS) * np.minimum(_SIMDS / subgroups, 1),
@@ -71,7 +71,7 @@ def mma_cost(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> Column:
 
 def split_cost(gemm: Gemm, split_k: int) -> float:
     """Each partial sum is written and read again, which takes as long as many products."""
-    return 0 if split_k == 1 else 0.3 + 2 * float(np.log1p(256 / gemm.size(gemm.k)))
+    return 0 if split_k == 1 else 0.3 + 4 * float(np.log1p(256 / gemm.size(gemm.k)))
 
 
 def varied(cost: Column, rows: Columns) -> Column:

@@ -29,6 +29,7 @@ _MOST_POINTS = 24_000
 _OTHERS_SHARE = 8
 _DEFAULT_METHOD = "default"
 _DEFAULT_HANDICAP = 1.0
+_WORST_SPLIT_HANDICAP = 2.5
 
 
 class Tilings(Protocol):
@@ -53,7 +54,7 @@ class OpSpace:
         for tilings in methods(dispatch, describe_gpu(dispatch, target)):
             if family := tilings.family(split_k, most // _OTHERS_SHARE if self._methods else most):
                 self._methods[family.fixed["method"]] = family, tilings.gemm
-        if dispatch.default_lowering is not None:
+        if split_k == 1 and dispatch.default_lowering is not None:
             self._methods[_DEFAULT_METHOD] = self._default()
 
     @property
@@ -70,7 +71,7 @@ class OpSpace:
     def closest(self, knobs: Knobs) -> Knobs:
         if knobs["method"] in self._methods:
             return self._methods[knobs["method"]][0].closest(knobs)
-        return min(self.families, key=lambda family: family.cost[0]).closest(knobs)
+        return min(self.families, key=lambda family: family.handicap).closest(knobs)
 
     def _default(self) -> tuple[Family, Gemm]:
         """Word for word, since it may use what no other point does."""
@@ -82,8 +83,8 @@ class OpSpace:
             knobs |= {k: config[k] for k in ("mma_kind", "subgroup_m_count", "subgroup_n_count")}
             for name, loops in (("tile_m", gemm.m), ("tile_n", gemm.n)):
                 knobs[name] = prod(config["workgroup"][loop] for loop in loops)
-        cost = min((family.cost[0] for family in self.families), default=0) + _DEFAULT_HANDICAP
-        return Family(knobs, {}, np.array([cost]), lambda _: info), gemm
+        handicap = min((each.handicap for each in self.families), default=0) + _DEFAULT_HANDICAP
+        return Family(knobs, {}, np.zeros(1), lambda _: info, handicap=handicap), gemm
 
 
 def default_info(dispatch: Dispatch) -> tuple[Any, Gemm]:
@@ -104,14 +105,7 @@ class GpuSpace:
         self._dispatches = {1: whole} | cut.result()
         self._most = {parts: _MOST_POINTS // len(splits) for parts in splits}
         self._ops: dict[tuple[int, int], OpSpace] = {}
-        families = [
-            replace(family, fixed=family.fixed | {"split_k": parts})
-            if conv.direction == "wgrad"
-            else family
-            for parts in splits
-            if self._dispatches[parts]
-            for family in self._op(parts, 0).families
-        ]
+        families = self._families([parts for parts in splits if self._dispatches[parts]])
         self.points = Points(families)
         if split_k not in (None, 1) and not families:
             raise InputError("split_k: this problem has no reduction to cut; only 1 can be used")
@@ -135,6 +129,20 @@ class GpuSpace:
             if op.families:
                 entries.append(dispatch.entry(op.info(op.closest(knobs) if position else knobs)))
         return Candidate(knobs, tuple(entries), self.config(knobs))
+
+    def _families(self, splits: list[int]) -> list[Family]:
+        """A split is as promising as the best point of its usual method."""
+        found = {parts: each for parts in splits if (each := self._op(parts, 0).families)}
+        best = min((each[0].cost[0] for each in found.values()), default=0)
+        families = []
+        for parts, each in found.items():
+            behind = min((each[0].cost[0] - best) / 2, _WORST_SPLIT_HANDICAP)
+            knob: Knobs = {"split_k": parts} if self._roots else {}
+            families += [
+                replace(family, fixed=family.fixed | knob, handicap=family.handicap + behind)
+                for family in each
+            ]
+        return families
 
     def _op(self, parts: int, position: int) -> OpSpace:
         if (parts, position) not in self._ops:

@@ -25,14 +25,14 @@ _MAX_PARTIAL_SUMS = 2**26
 
 def choose_splits(root: Root, pinned: int | None) -> list[int]:
     """Parts are equal, since IREE gives unequal ones a dynamic shape and no matrix unit."""
-    depth = prod(size for loop, size in root.loops.items() if loop in REDUCTIONS)
-    sums = prod(root.shapes[2])
+    sizes = [size for loop, size in root.loops.items() if loop in REDUCTIONS]
+    depth, sums = prod(sizes), prod(root.shapes[2])
     small = [each for each in range(1, isqrt(depth) + 1) if depth % each == 0]
     possible = sorted({*small, *(depth // each for each in small)} - {depth} | {1})
     possible = possible if sums > 1 else [1]
     if pinned is None:
         most = min(depth // _MIN_DEPTH, _MAX_PARTIAL_SUMS // sums)
-        useful = [each for each in possible if each <= max(most, 1)]
+        useful = [each for each in possible if each <= max(most, 1) and _gapless(sizes, each)]
         return sorted({1, *(_by_distance(useful, wanted)[0] for wanted in _WANTED)})
     if pinned not in possible:
         raise InputError(
@@ -40,6 +40,15 @@ def choose_splits(root: Root, pinned: int | None) -> list[int]:
             f"the nearest that can be used: {commas(sorted(_by_distance(possible, pinned)[:8]))}"
         )
     return [pinned]
+
+
+def _gapless(sizes: Sequence[int], parts: int) -> bool:
+    """A loop is cut only once those outside it are used up. Implicit GEMM needs that."""
+    for size in sizes:
+        if parts % size:
+            return size % parts == 0
+        parts //= size
+    return True
 
 
 def _by_distance(values: Sequence[int], wanted: int) -> list[int]:

@@ -12,7 +12,7 @@ from .hardware import Gpu
 from .tiles import divisors
 
 _MAX_LANES = 512
-_MMA_ADVANTAGE = 6
+_HANDICAP = {"shared": 3.3, "threads": 4.0}
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class ThreadTilings:
         if staged:
             fits &= 2 * rows["tile_m"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 2
             fits &= rows["tile_n"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 4
+        if not fits.any():
+            return None
         rows = pick(rows, fits)
-        cost = blocks.cost(gpu, rows, split_k) + (0 if staged else 1)
-        if gpu.mmas and gemm.is_matrix_product:
-            cost += _MMA_ADVANTAGE
+        cost = blocks.cost(gpu, rows, split_k)
         rows, cost = cheapest({name: rows[name] for name in KNOBS}, cost, most)
         promote = "both" if staged else "none"
         fixed = {"pipeline": "TileAndFuse", "method": self.method, "promote": promote}
-        return Family(dict(fixed), rows, cost, self.info)
+        return Family(dict(fixed), rows, cost, self.info, handicap=_HANDICAP[self.method])
 
     def info(self, knobs: Any) -> Any:
         gemm = self.gemm
