@@ -1,6 +1,7 @@
 """`tuner bundle`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from tuner_service.runner.bundle import pack
 from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundling import compile_ahead
 
-from .connection import Flags
+from .connection import Flags, attach
 from .outputs import check_writable
 from .sources import Dims, SkipInvalid, Sources, read_sources
 from .tables import note
@@ -44,6 +45,10 @@ def command(
 
 
 def bundle_target(name: str, flags: Sequence[str]) -> Target:
+    if name == "vulkan" and not flags:
+        # Like `cpu`, it means this machine's: a profile is needed, and the name gives none.
+        with suppress(InputError):
+            return attach(name, ()).target
     if name in KNOWN:
         return make_target(name, flags=flags)
     try:
