@@ -168,7 +168,7 @@ def upgrade() -> None:
     op.create_index("ix_winners_family", "winners", ["family", "flops"], **current)
     filters = ["target_id", "direction", "dtype", "status", "is_current", "label"]
     listing = [*filters, "speedup", "saved_us", "created_at", "id"]
-    op.create_index("ix_winners_listing", "winners", listing, postgresql_where=sa.false())
+    op.create_index("ix_winners_listing", "winners", listing)
     op.create_index("ix_winners_newest", "winners", ["created_at", "id"], **current)
     op.create_index("ix_winners_problem", "winners", ["problem_key", "target_id"])
     op.create_index("ix_winners_saved", "winners", ["saved_us", "id"], **current)

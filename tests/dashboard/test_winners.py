@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 import zipfile
 from dataclasses import replace
 
@@ -52,6 +53,13 @@ def test_pages_cover_the_list_and_end_at_the_last(http, service, stored, monkeyp
     assert "3 to 3 of 3" in shown[1].text
     store_winner(service, conv(name="d", batch=2), winner(1.2))
     assert Reader(http.get("/winners?page=2")).names("Winners", "Problem") == ["b", "d"]
+
+
+def test_the_longest_name_fits_the_index_and_is_found(http, service):
+    name = "".join(map(chr, random.Random(0).sample(range(0x20000, 0x2A000), 500)))
+    steps = [{"op": "leaky_relu", "alpha": 0.1}] * 16
+    store_winner(service, conv(name=name, epilogue=steps))
+    assert Reader(http.get(f"/winners?search={name[:9]}")).names("Winners", "Problem") == [name]
 
 
 def test_the_overview_counts_current_winners_only(http, service, stored):

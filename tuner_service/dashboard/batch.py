@@ -15,10 +15,10 @@ from .views import Pages, View
 
 PAGE = 100
 _MEASURES: dict[str, Callable[[Row], float]] = {
-    "before": lambda layer: layer.occurs * layer.baseline_us,
+    "before": lambda layer: layer.occurs * (layer.best_us + layer.saved_us),
     "after": lambda layer: layer.occurs * layer.best_us,
-    "saved": lambda layer: layer.occurs * (layer.baseline_us - layer.best_us),
-    "speedup": lambda layer: layer.baseline_us / layer.best_us,
+    "saved": lambda layer: layer.occurs * layer.saved_us,
+    "speedup": lambda layer: layer.speedup,
 }
 _NEEDS_A_LOOK = ("running", "failed")
 

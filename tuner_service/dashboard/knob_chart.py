@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from tuner_service.store.sql import Row
@@ -10,7 +10,8 @@ from tuner_service.store.sql import Row
 from .failures import NOT_FAILURES
 from .scales import Tick, TimeScale, thinned
 
-_FASTEST, _OTHERS, _MOST_LABELS = 50, 250, 14
+_FASTEST, _OTHERS = 50, 250
+_MOST_LABELS, _LEAST_WIDTH = 18, 10
 _FAN = 24  # Percent of the space between two values, roughly.
 _SHADES = (1.05, 1.2, 1.6)  # Times the best time.
 
@@ -82,9 +83,12 @@ def _axes(points: Sequence[dict[str, Any]], first: Sequence[str]) -> list[Axis]:
     levels = {name: {point.get(name) for point in points} for name in names}
     varied = {name: sorted(found, key=level_order) for name, found in levels.items()}
     varied = {name: found for name, found in varied.items() if len(found) > 1}
+    # In letters. A long value, such as an MMA's name, needs room beside its axis.
+    widths = [max(_LEAST_WIDTH, *(len(str(v)) + 2 for v in found)) for found in varied.values()]
+    places = [0, *accumulate(map(sum, pairwise([*widths, _LEAST_WIDTH])))]
     return [
-        Axis(name, 100 * i / len(varied), _heights(found))
-        for i, (name, found) in enumerate(varied.items())
+        Axis(name, 100 * place / places[-1], _heights(found))
+        for place, (name, found) in zip(places, varied.items(), strict=False)
     ]
 
 

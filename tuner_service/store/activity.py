@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from .gains import BASELINE_US, BEST_US
+from .gains import BEST_US
 from .sql import Row
 from .tables import batch_jobs, jobs, trials, winners
 
@@ -15,7 +15,8 @@ def layers(db: sa.Connection, batch_id: str) -> Sequence[Row]:
         batch_jobs.c.position,
         batch_jobs.c["count"].label("occurs"),
         jobs.c.state,
-        BASELINE_US.label("baseline_us"),
+        winners.c.saved_us,
+        winners.c.speedup,
         BEST_US.label("best_us"),
     )
     query = query.join_from(batch_jobs, jobs).outerjoin(winners, winners.c.id == jobs.c.winner_id)

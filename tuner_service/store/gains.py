@@ -15,7 +15,6 @@ from .sql import Row
 from .tables import problems, targets, winners
 from .winners import CURRENT
 
-BASELINE_US = winners.c.detail["baseline", "median_us"].as_float()
 BEST_US = winners.c.detail["best", "median_us"].as_float()
 
 
@@ -72,7 +71,7 @@ def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Row]:
     own = "id", "target_id", "status", "speedup", "saved_us", "flops", "created_at"
     query = sa.select(
         *(winners.c[name] for name in own),
-        BASELINE_US.label("baseline_us"),
+        winners.c.detail["baseline", "median_us"].as_float().label("baseline_us"),
         BEST_US.label("best_us"),
         winners.c.detail["knobs"].label("knobs"),
         problems,

@@ -175,13 +175,11 @@ winners = sa.Table(
     _partial("ix_winners_family", "family", "flops", where=_CURRENT),
     _partial("ix_winners_style", "style", "flops", where=_CURRENT),
     sa.Index("ix_winners_problem", "problem_key", "target_id"),
-    # Lets SQLite filter a list without reading the wide rows. PostgreSQL scans those quickly and
-    # would refuse the longest labels, so there it stays empty.
+    # A list is filtered, counted and sorted without reading the wide rows.
     sa.Index(
         "ix_winners_listing",
         *("target_id", "direction", "dtype", "status", "is_current", "label"),
         *("speedup", "saved_us", "created_at", "id"),
-        postgresql_where=sa.false(),
     ),
 )
 

@@ -47,6 +47,8 @@ def views(rows: Iterable[Row]) -> list[WinnerView]:
 def row_of(conv: Conv, target: Target, winner: Winner, created_at: float) -> dict[str, Any]:
     data = winner.to_json()
     detail = {name: data[name] for name in ("baseline", "best", "evidence", "default_config")}
+    # The label is indexed, and PostgreSQL limits a row of an index to 2.7 kB.
+    name = (conv.name or "").encode(errors="replace")[:1000].decode(errors="ignore")
     return {
         "id": winner.id,
         "target_id": target.id,
@@ -61,7 +63,7 @@ def row_of(conv: Conv, target: Target, winner: Winner, created_at: float) -> dic
         "direction": conv.direction,
         "dtype": conv.dtype,
         "flops": float(conv.flops),
-        "label": f"{conv.name or ''} {conv.notation} {conv.key}".strip().lower(),
+        "label": f"{name} {conv.notation} {conv.key}".strip().lower(),
         "family": likeness.family(conv, target),
         "style": likeness.style(conv, target),
         "detail": detail | {"knobs": winner.candidate.knobs, "config": winner.candidate.config},

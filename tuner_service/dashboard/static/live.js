@@ -7,7 +7,7 @@ const main = document.querySelector("main");
 let timer, latest, unreachable;
 
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
@@ -18,9 +18,22 @@ function morph(old, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const [had, wanted] = [[...old.childNodes], [...fresh.childNodes]];
-  wanted.forEach((child, i) => (had[i] ? morph(had[i], child) : old.append(child)));
-  had.slice(wanted.length).forEach((child) => child.remove());
+  morphChildren(old, fresh);
+}
+
+// Children pair up by id or else by place, so a section that comes or goes disturbs no other.
+function morphChildren(old, fresh) {
+  const left = [...old.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const at = child.id ? left.findIndex((each) => each.id === child.id) : 0;
+    if (left[at] && (left[at].id || "") === (child.id || "")) {
+      left.splice(0, at).forEach((gone) => gone.remove());
+      morph(left.shift(), child);
+    } else {
+      old.insertBefore(child, left[0] ?? null);
+    }
+  }
+  left.forEach((gone) => gone.remove());
 }
 
 async function load(signal) {
