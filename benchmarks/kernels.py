@@ -88,9 +88,8 @@ def main() -> None:
         torch.set_num_threads(threads)
         machine = Machine(device.uri, threads)
         print(f"\n{device.target.id}, {arguments.budget:g} s a layer; speeds in GFLOP/s\n")
-        print(
-            "| layer | default | tuned | oneDNN | x default | x oneDNN | stored speedup off by | trials/min | wall s |"
-        )
+        print("| layer | default | tuned | oneDNN | x default | x oneDNN ", end="")
+        print("| stored speedup off by | trials/min | wall s |")
         print("|---" + "|--:" * 8 + "|")
         rows = runs[f"{threads} thread{'s' * (threads > 1)}"] = []
         for conv in convs:

@@ -65,7 +65,7 @@ def race(name: str, folder: Path, budget: float) -> None:
 
 
 def overhead(path: Path, home: Path) -> None:
-    """`tuner compile` against `iree-compile` with the same spec, among 10,000 winners."""
+    """`tuner compile`, ONNX import included, against `iree-compile` on the imported model."""
     service, target = (
         Service(Settings(data_dir=home, database_url=None)),
         attach("local-sync").target,
@@ -88,16 +88,14 @@ def overhead(path: Path, home: Path) -> None:
                 (time.monotonic() - started, tuner(home, "compile", path, *HERE, "-o", output)[1])
             )
     alone, ours = np.median(pairs, axis=0)
-    print(
-        f"  iree-compile {alone:.1f} s, tuner compile {ours:.1f} s with its ONNX import: {ours - alone:+.1f} s"
-    )
+    print(f"  iree-compile {alone:.1f} s, tuner compile {ours:.1f} s: {ours - alone:+.1f} s")
 
 
 def _add_copies(db, target, winner: Winner, count: int) -> None:
     """Filler for the tables: one winner, filed under other problems."""
     sizes = {"in_channels": 8, "input_size": 9, "kernel_size": 3}
     convs = [parse_problem(sizes | {"out_channels": 1 + i}) for i in range(count)]
-    problems.add(db, convs)
+    problems.save(db, convs)
     copies = [replace(winner, id=new_id()) for _ in convs]
     pairs = zip(convs, copies, strict=True)
     winners.merge(db, [(winners.row_of(conv, target, w, sql.now(db)), w) for conv, w in pairs])

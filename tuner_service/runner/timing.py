@@ -12,10 +12,10 @@ Timer = Callable[[int], float]
 
 MIN_GAIN = 1.02
 _SAMPLE_S = 0.002
-_LONG_CALL_S = 0.05
+_LONG_CALL_S, _VERY_LONG_CALL_S = 0.05, 0.25
 _CLEAR_LOSER = 1.5
 _TRIAL_SAMPLES = 9
-_MIN_ROUNDS, _MAX_ROUNDS = 5, 200
+_FEWEST_SAMPLES, _MIN_ROUNDS, _MAX_ROUNDS = 3, 5, 200
 
 
 def summarize(samples: Sequence[float]) -> Timing:
@@ -41,19 +41,25 @@ def race(timers: Sequence[Timer], seconds: float) -> list[Timing]:
     deadline = time.monotonic() + seconds
     warm_ups = [timer(1) for timer in timers]
     calls = [_calls(first) for first in warm_ups]
-    samples: list[list[float]] = [[] for _ in timers]
+    samples = [[first] if first > _VERY_LONG_CALL_S else [] for first in warm_ups]
     for turn in range(_MAX_ROUNDS):
         if turn >= _MIN_ROUNDS and time.monotonic() > deadline:
             break
         for i in ((turn + place) % len(timers) for place in range(len(timers))):
             latest = samples[i][-1] if samples[i] else warm_ups[i]
-            if turn >= 3 and latest > 0.5 and latest > 3 * min(map(median, samples)):
+            costly = latest > _VERY_LONG_CALL_S and len(samples[i]) >= _FEWEST_SAMPLES
+            if costly and latest > 3 * min(map(median, samples)):
                 continue
             if latest < _LONG_CALL_S:
                 # The last runner's data is in the caches.
                 calls[i] = _calls(timers[i](1))
             samples[i].append(timers[i](calls[i]))
     return [summarize(each) for each in samples]
+
+
+def race_cost_s(call_s: float) -> float:
+    """The least that a contestant adds to a race that it clearly loses."""
+    return call_s * (_FEWEST_SAMPLES if call_s > _VERY_LONG_CALL_S else _MIN_ROUNDS + 1)
 
 
 def beats(challenger: Timing, holder: Timing) -> bool:

@@ -8,6 +8,7 @@ from tuner_service.compiler.space import Space, make_space
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Knobs, Module, Options, Trial, Winner
+from tuner_service.runner.timing import race_cost_s
 from tuner_service.runner.trials import FINALISTS, candidate_timeout_s, run_final
 from tuner_service.search import Strategy, make_strategy
 
@@ -19,6 +20,8 @@ from .session import Session, Stopped, open_session
 __all__ = ["History", "Stopped", "tune"]
 
 _RACE_SHARE, _RACE_MAX_S = 0.05, 2.0
+_LEAST_SEARCH_SHARE = 0.25
+_CHECK_S = 0.3
 _DEFAULT_TIMEOUT_S = 600
 
 
@@ -55,9 +58,10 @@ def tune(
         incumbents = _recheck(session, known)
         _recheck(session, [c for c in earlier_best if c.id not in {k.id for k in known}])
         race_s = min(_RACE_SHARE * options.budget_s, _RACE_MAX_S)
-        until_s = options.budget_s - max(race_s, 5 * call_s) - 0.3
-        # However small the budget, one candidate gets its chance.
-        until_s = max(until_s, session.elapsed_s + 2 * baseline.compile_s + 1)
+        until_s = options.budget_s - max(race_s, race_cost_s(call_s)) - _CHECK_S
+        # However small the budget or slow the default, some candidates get their chance.
+        least_s = max(2 * baseline.compile_s + 1, _LEAST_SEARCH_SHARE * options.budget_s)
+        until_s = max(until_s, session.elapsed_s + least_s)
         Exploration(session, space, strategy, until_s, options.max_trials).run()
         leaders = [module for us, module in session.leaders if us < 1.3 * session.best_us]
         finalists = {module.binary: module for module in (*leaders, *incumbents)}
