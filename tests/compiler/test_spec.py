@@ -75,6 +75,19 @@ def test_a_rewrite_leaves_another_body_alone():
     assert build(dilation, CPU, both_kinds(problem)[0]).status == "not_applied"
 
 
+def test_a_rewrite_leaves_a_dynamic_batch_alone():
+    source = """
+    func.func @main(%x: tensor<?x8x10x10xf32>, %w: tensor<16x8x3x3xf32>, %y: tensor<?x16x8x8xf32>)
+        -> tensor<?x16x8x8xf32> {
+      %sums = linalg.conv_2d_nchw_fchw ins(%x, %w : tensor<?x8x10x10xf32>, tensor<16x8x3x3xf32>)
+          outs(%y : tensor<?x16x8x8xf32>) -> tensor<?x16x8x8xf32>
+      return %sums : tensor<?x16x8x8xf32>
+    }"""
+    candidate = both_kinds(conv(padding=0))[0]
+    assert isinstance(build(source.replace("?", "1"), CPU, candidate), Module)
+    assert build(source, CPU, candidate).status == "not_applied"
+
+
 def test_an_epilogue_does_not_stop_a_match():
     source = emit(conv(epilogue=["bias", "relu"]))
     assert all(isinstance(build(source, CPU, each), Module) for each in both_kinds(conv()))
@@ -110,6 +123,19 @@ def test_tuning_measures_the_kernels_that_users_get():
     candidate = both_kinds(conv())[0]
     modules = [build(emit(conv(), into_buffer=into), CPU, candidate) for into in (False, True)]
     assert modules[0].binary == modules[1].binary
+
+
+def test_a_resumed_compile_gives_the_same_kernels(tmp_path):
+    problem, target = conv(dtype="f16", in_channels=32), make_target("sm_80")
+    space = make_space(problem, target)
+    candidate = space.candidate(space.points[0])
+    flags = Spec(target, candidate.entries).write(tmp_path)
+    dump = f"--iree-hal-dump-executable-binaries-to={tmp_path / 'ptx'}"
+    run_compiler([*flags, dump, f"-o={tmp_path / 'stock.vmfb'}"], source=emit(problem))
+    kernels = [path.read_bytes() for path in (tmp_path / "ptx").iterdir()]
+    resumed = build(emit(problem), target, candidate).vmfb
+    assert kernels
+    assert all(kernel in resumed for kernel in kernels)
 
 
 def test_the_larger_speedup_takes_a_shared_root():

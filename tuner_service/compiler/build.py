@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
@@ -15,6 +16,7 @@ from .resources import resources
 from .spec import Spec
 
 DUMP_CONFIGS = "--iree-hal-dump-executable-configurations-to"
+_CACHED_PHASE = "executable-sources"
 _LOWERING = re.compile(r"lowering_config = (#\w+\.lowering_config<.*?>), translation_info = ")
 
 
@@ -47,6 +49,9 @@ def build(
             "--mlir-disable-threading",
             "-o=module.vmfb",
         ]
+        if all(entry.stage == "codegen" for entry in candidate.entries):
+            source = _up_to_codegen(source, target.flags)
+            arguments.append(f"--compile-from={_CACHED_PHASE}")
         run_compiler(
             arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
         )
@@ -63,6 +68,12 @@ def build(
         return failed("compile_error", str(error))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@lru_cache(maxsize=2)
+def _up_to_codegen(source: str, flags: tuple[str, ...]) -> str:
+    """The part of a compile that no codegen spec changes."""
+    return run_compiler([*flags, f"--compile-to={_CACHED_PHASE}"], source=source)
 
 
 def not_applied(entries: Sequence[Entry], dump_folder: Path) -> list[Entry]:

@@ -63,9 +63,14 @@ def root_op(root: Root) -> str:
 
 
 def operand_type(op: str, position: int, shape: Sequence[int], dtype: str) -> str:
+    """The cast alone would let a dynamic size pass for ours, so each size is bounded too."""
     value = f"{op}_operand{position}"
+    bounds = "".join(
+        f"transform.iree.match.dim_bounds {value}[{axis}], umin = {size}, umax = {size} : {VALUE}\n"
+        for axis, size in enumerate(shape)
+    )
     return (
         f"{value} = transform.get_operand {op}[{position}] : ({OP}) -> {VALUE}\n"
         f"transform.iree.match.cast_compatible_type {value} = {shaped('tensor', shape, dtype)}"
-        f" : {VALUE}\n"
+        f" : {VALUE}\n{bounds}"
     )

@@ -20,8 +20,9 @@ _COMPILE_TIMEOUT_S = 60
 
 def compile_ahead(conv: Conv, target: Target, count: int, split_k: int | None = None) -> Packed:
     space = make_space(conv, target, split_k)
-    # A Vulkan device may be a software one, where a repeat would only cost time.
-    repeat = dispatch_repeat(conv, target, software=target.backend == "vulkan")
+    software = any("llvmpipe" in flag for flag in target.flags)
+    # Blocks can be summed in place, and a dispatch that does so cannot be repeated.
+    repeat = 1 if conv.blocks else dispatch_repeat(conv, target, software)
     source = emit(conv, into_buffer=True)
     job = partial(build, source, target, repeat=repeat, timeout_s=_COMPILE_TIMEOUT_S)
     with ThreadPoolExecutor(len(usable_cpus())) as pool:
