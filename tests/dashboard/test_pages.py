@@ -1,4 +1,5 @@
 import html
+from dataclasses import replace
 
 from tests.dashboard.support import MARKUP, Reader, end, every_page, queue, run, search
 from tests.store.samples import store_winner, trial, winner
@@ -60,6 +61,13 @@ def test_a_batch_weighs_layers_by_their_count(http, service):
         "state=queued": ["waiting"],
     }.items():
         assert Reader(http.get(f"/batches/{batch.id}?{query}")).names("Layers", "Layer") == order
+
+
+def test_a_layer_where_the_default_wins_counts_on_both_sides(http, service):
+    store_winner(service, conv(), replace(winner(1.0), status="default_wins"))
+    batch = queue(service, {"problem": SMALL, "count": 3})
+    shown = Reader(http.get(f"/batches/{batch.id}"))
+    assert "Before 300 µs with IREE's default After 300 µs" in shown.text
 
 
 def test_a_job_says_what_mattered_and_why_trials_failed(http, service):

@@ -8,6 +8,11 @@ from .gains import BEST_US
 from .sql import Row
 from .tables import batch_jobs, jobs, trials, winners
 
+# From two columns where they determine it: parsing 10,000 documents would be most of the query.
+_BEST_US = sa.case(
+    (winners.c.speedup > 1.01, winners.c.saved_us / (winners.c.speedup - 1)), else_=BEST_US
+)
+
 
 def layers(db: sa.Connection, batch_id: str) -> Sequence[Row]:
     """Each job of a batch with the times of its final race, if it has had one."""
@@ -17,7 +22,7 @@ def layers(db: sa.Connection, batch_id: str) -> Sequence[Row]:
         jobs.c.state,
         winners.c.saved_us,
         winners.c.speedup,
-        BEST_US.label("best_us"),
+        _BEST_US.label("best_us"),
     )
     query = query.join_from(batch_jobs, jobs).outerjoin(winners, winners.c.id == jobs.c.winner_id)
     query = query.where(batch_jobs.c.batch_id == batch_id)
