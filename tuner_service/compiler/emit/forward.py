@@ -18,6 +18,14 @@ class ConvWriter(TensorWriter):
     def convolve(self, root: Root, x: Tensor, w: Tensor) -> Tensor:
         if any(window.reach < 1 for window in root.windows):
             return self.zeros(root.shapes[2], root.accumulator)
+        if (aligned := _aligned(root)) != root:
+            order = [root.layouts[1].index(axis) for axis in aligned.layouts[1]]
+            w = self.transpose(self.reshape(w, root.shapes[1]), order)
+            if order != sorted(order):
+                # Or IREE folds the transposition back into the op.
+                w = self.tensor(f"util.optimization_barrier {w.name} :", w.shape, w.dtype)
+            order = [aligned.layouts[2].index(axis) for axis in root.layouts[2]]
+            return self.transpose(self.convolve(aligned, x, w), order)
         whole = [size for size, _, _ in root.source]
         root = replace(root, windows=tuple(window.trimmed() for window in root.windows))
         self.roots.append(root)
@@ -43,6 +51,17 @@ class ConvWriter(TensorWriter):
             reductions,
             lambda *items: multiply_add(self, root.dtypes, *items),
         )
+
+
+def _aligned(root: Root) -> Root:
+    """IREE's implicit GEMM mixes up spatial axes that the operands list in different orders."""
+
+    def reordered(layout: str) -> str:
+        order = (axis for axis in root.given_layouts[0] if axis in root.spatial)
+        return "".join(next(order) if axis in root.spatial else axis for axis in layout)
+
+    x, w, y = map(reordered, root.given_layouts)
+    return replace(root, given_layouts=(x, w, y))
 
 
 def multiply_add(out: Writer, dtypes: Sequence[str], x: str, w: str, total: str) -> str:

@@ -104,6 +104,14 @@ class TensorWriter(Writer):
         kinds = [False] * rank + [True] * reductions
         return self.generic([tensor for tensor, _ in inputs], output, maps, kinds, body)
 
+    def transpose(self, source: Tensor, order: Axes) -> Tensor:
+        shape = [source.shape[axis] for axis in order]
+        moved = [axis for axis in order if source.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(source, shape)
+        loops = [order.index(axis) for axis in range(len(order))]
+        return self.map([(source, loops)], self.empty(shape, source.dtype), lambda item, _: item)
+
     def positions(self, rank: int) -> list[str]:
         return [self.op(f"linalg.index {axis} : index") for axis in range(rank)]
 
