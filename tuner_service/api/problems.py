@@ -8,7 +8,6 @@ from fastapi import APIRouter, Form, UploadFile
 from pydantic import ConfigDict, Field
 
 from tuner_service import importers
-from tuner_service.compiler import offline
 from tuner_service.errors import InputError
 from tuner_service.jobs.reading import read_problems
 from tuner_service.records import Knobs
@@ -16,6 +15,7 @@ from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import CandidatesRequest
+from tuner_service.tuning import offline
 
 router = APIRouter(prefix="/v1", tags=["problems"])
 _compilers = threading.Semaphore(2)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from tuner_service.compiler import offline
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Options, Target, Trial, Winner
 from tuner_service.schemas.jobs import Verdict
 from tuner_service.schemas.winners import WinnerView
 from tuner_service.store import neighbours, problems, trials, winners
 from tuner_service.store.sql import Row
+from tuner_service.tuning import offline
 from tuner_service.tuning.loop import History
 
 from .lookup import stored

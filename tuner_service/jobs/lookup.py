@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from tuner_service.compiler import offline
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Candidate, Target
 from tuner_service.schemas.winners import Lookup, LookupResult, Unmeasured, WinnerView
 from tuner_service.store import neighbours, targets, winners
 from tuner_service.store.database import Database
+from tuner_service.tuning import offline
 
 MAX_ADAPTED = 16
 """A request's share of the compiler, which takes a good part of a second for each."""

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from tuner_service import isolation
+from tuner_service.compiler.invoke import CompileError
+from tuner_service.compiler.space import make_space
+from tuner_service.compiler.targets import make_target
 from tuner_service.errors import InputError, TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Candidate, Knobs, Target
-
-from .invoke import CompileError
-from .space import make_space
-from .targets import make_target
 
 TIMEOUT_S = 120
 
