@@ -8,7 +8,9 @@ import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper, parser
 
+from tests.cli.models import network
 from tests.importers.support import cause, has, items, only, read
+from tuner_service import importers
 from tuner_service.importers import read_file
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -186,3 +188,11 @@ def test_types():
 )
 def test_bad_models(data, expected):
     assert expected in cause(data)
+
+
+def test_an_upload_is_read_in_a_child_with_a_deadline(tmp_path, monkeypatch):
+    data = network(tmp_path / "net.onnx").read_bytes()
+    assert importers.read_upload(data, "net.onnx", {}) == importers.read_bytes(data, "net.onnx")
+    monkeypatch.setattr(importers, "_UPLOAD_TIMEOUT_S", 0.001)
+    (error,) = importers.read_upload(data, "net.onnx", {}).errors
+    assert str(error) == "net.onnx: reading it took more than 0.001 s"

@@ -60,7 +60,7 @@ def read_file(
 ) -> ReadFile:
     """Reads a file of any format, and reports each bad line."""
     with _reader:
-        reading = importers.read_bytes(
+        reading = importers.read_upload(
             file.file.read(), (file.filename or "file")[:200], _dims(dim)
         )
     return ReadFile(

@@ -3,12 +3,28 @@
 import io
 import os
 from collections.abc import Mapping
+from functools import partial
 
+from tuner_service import isolation
+from tuner_service.errors import TunerError
+
+from .decoding import encoding_of
 from .detect import read_stream
 from .miopen_printer import miopen_command
 from .reading import BadLine, Item, Reading
 
-__all__ = ["BadLine", "Item", "Reading", "miopen_command", "read_bytes", "read_file", "read_text"]
+__all__ = [
+    "BadLine",
+    "Item",
+    "Reading",
+    "miopen_command",
+    "read_bytes",
+    "read_file",
+    "read_text",
+    "read_upload",
+]
+
+_UPLOAD_TIMEOUT_S = 120
 
 
 def read_text(text: str, origin: str = "<text>", dims: Mapping[str, int] | None = None) -> Reading:
@@ -18,6 +34,18 @@ def read_text(text: str, origin: str = "<text>", dims: Mapping[str, int] | None 
 
 def read_bytes(data: bytes, origin: str, dims: Mapping[str, int] | None = None) -> Reading:
     return read_stream(io.BytesIO(data), origin, dims, len(data))
+
+
+def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
+    """For a server: ONNX's native code runs in a child, which can crash or be ended."""
+    if encoding_of(data[: 2**16]):
+        return read_bytes(data, origin, dims)
+    call = partial(isolation.call, doing="reading it", timeout_s=_UPLOAD_TIMEOUT_S)
+    try:
+        reading: Reading = call(f"{__name__}:read_bytes", data, origin, dims)
+    except TunerError as error:
+        return Reading(errors=[BadLine(origin, None, str(error))])
+    return reading
 
 
 def read_file(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) -> Reading:
