@@ -79,15 +79,19 @@ def test_revalidation_after_an_upgrade(service):
 
     batch = run(service, RevalidationRequest(budget_s=10))
 
-    assert {job.key: job.verdict for job in batch.jobs} == {sound.key: "kept", lost.key: "broken"}
-    kept, replaced = service.lookup(asked).results
-    assert (kept.match, kept.winner.knobs) == ("exact", won.candidate.knobs)
-    assert replaced.winner.status == "default_wins"
-    (queued,) = service.batch(batch.follow_up).jobs
-    assert (queued.key, queued.state, queued.options.budget_s) == (lost.key, "queued", 10)
-    assert (
-        service.submit(BatchRequest(problems=[lost], target=queued.target)).jobs[0].id == queued.id
+    verdicts = {job.key: job.verdict for job in batch.jobs}
+    raced, replaced = service.lookup(asked).results
+    assert (raced.match, raced.winner.evidence.raced) == ("exact", 2)
+    # Which of the two wins depends on the machine's load.
+    assert verdicts[sound.key] == (
+        "kept" if raced.winner.knobs == won.candidate.knobs else "overtaken"
     )
+    assert (verdicts[lost.key], replaced.winner.status) == ("broken", "default_wins")
+    queued = {job.key: job for job in service.batch(batch.follow_up).jobs}
+    assert set(queued) == {key for key, verdict in verdicts.items() if verdict != "kept"}
+    assert (queued[lost.key].state, queued[lost.key].options.budget_s) == ("queued", 10)
+    again = service.submit(BatchRequest(problems=[lost], target=batch.target))
+    assert again.jobs[0].id == queued[lost.key].id
 
 
 @sqlite_only

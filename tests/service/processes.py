@@ -50,12 +50,12 @@ class Fleet:
             process.kill()
             process.wait()
 
-    def start(self, *arguments, stdout=None, **environment):
+    def start(self, *arguments, **environment):
         command = [sys.executable, "-m", "tuner_service", *map(str, arguments)]
         with (self.folder / f"{len(self._started)}.log").open("w") as log:
             variables = os.environ | self.environment | environment
             self._started.append(
-                subprocess.Popen(command, env=variables, stdout=stdout, stderr=log)
+                subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=log)
             )
         return self._started[-1]
 

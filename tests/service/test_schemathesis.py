@@ -1,9 +1,12 @@
 import subprocess
 
+import pytest
+
 from tests.store.samples import store_winner
 from tests.support import conv
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_no_request_gets_a_server_error_or_an_undocumented_answer(fleet, service):
     store_winner(service, conv(in_channels=3))
     fleet.serve("--no-worker")

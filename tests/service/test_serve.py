@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -65,18 +66,20 @@ def test_commands_and_examples_against_a_service(fleet, tmp_path, monkeypatch):
 
     layer = ROOT / "examples" / "layer.json"
     (mlir := tmp_path / "in.mlir").write_text(tuner("emit", layer).stdout)
-    scripts = (
-        [sys.executable, ROOT / "examples/build.py", "--budget=3"],
-        [ROOT / "examples/build.sh"],
-    )
-    for number, script in enumerate(scripts):
-        subprocess.run([*script, layer, mlir, f"{number}.vmfb"], cwd=tmp_path, check=True)
+    (wrapper := tmp_path / "bin" / "iree-compile").parent.mkdir()
+    dumping = f'{shutil.which("iree-compile")} "$@" --iree-hal-dump-executable-configurations-to'
+    wrapper.write_text(f'#!/bin/sh\nexec {dumping}="$3.dump"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{wrapper.parent}{os.pathsep}{os.environ['PATH']}")
+    script = [sys.executable, ROOT / "examples/build.py", "--budget=3"]
+    subprocess.run([*script, layer, mlir, tmp_path / "py"], check=True)
+    subprocess.run([ROOT / "examples/build.sh", layer, mlir, tmp_path / "sh"], check=True)
     (result,) = json.loads(tuner("tune", layer, "--json").stdout)
-    assert result["cached"]
-    tuned = compiled(mlir, result["compile_flags"])
-    assert (tmp_path / "0.vmfb").read_bytes() == (tmp_path / "1.vmfb").read_bytes() == tuned
-    default = compiled(mlir, fleet.client.target(result["target"]).flags)
-    assert result["status"] == ("default_wins" if tuned == default else "tuned")
+    assert result["cached"] and compiled(mlir, result["compile_flags"])
+    (winner,) = Client().winners()
+    for module in "py", "sh", "in.vmfb":
+        dump = "".join(file.read_text() for file in (tmp_path / f"{module}.dump").iterdir())
+        assert set(re.findall(r"tuned_[0-9a-f]{16}", dump)) == set(winner.evidence.applied)
 
     batch = tuner("submit", PROBLEM, "--max-trials", 0, "--name", "[red]x").stdout.strip()
     assert "cancelled" in tuner("cancel", batch).stdout

@@ -5,9 +5,10 @@ import pytest
 
 from tests.store.fixtures import shared_postgres
 from tests.store.samples import TARGET, count, store_winner, submit, trial, winner
-from tests.support import conv, tuner
+from tests.support import SMALL, conv, tuner
 from tuner_service.errors import InputError
 from tuner_service.jobs.importing import import_file
+from tuner_service.runner.standalone import RESULTS_HEADER
 from tuner_service.store import export, tables, transitions, trials, winners
 from tuner_service.store.database import Database
 
@@ -133,3 +134,18 @@ def test_pruning_spares_recent_and_live_jobs_and_all_winners(filled):
     assert "delete 2 trials" in tuner("prune", "--older-than", 30, "--dry-run").stdout
     assert "Deleted 2 trials" in tuner("prune", "--older-than", 30).stdout
     assert (count(filled, tables.trials), count(filled, tables.winners)) == (3, 2)
+
+
+def test_a_results_file_is_stored_like_any_run_and_only_once(service, tmp_path):
+    runs = [
+        {"problem": SMALL, "trials": [trial().to_json()], "winner": winner().to_json()},
+        {"problem": SMALL | {"batch": 2}, "trials": [], "winner": None},
+    ]
+    text = json.dumps(RESULTS_HEADER | {"target": TARGET.to_json(), "runs": runs})
+    with pytest.raises(InputError, match="impossible timing"):
+        load(service.database, tmp_path, text.replace('"median_us": 100.0', '"median_us": 0'))
+    assert load(service.database, tmp_path, text)["winner"] == 1
+    assert load(service.database, tmp_path, text).total() == 0
+    (batch,) = service.batches().items
+    won, lost = service.batch(batch.id).jobs
+    assert (won.result.current, won.progress.trials, lost.state) == (True, 1, "failed")

@@ -15,6 +15,10 @@ from .connection import open_database
 from .sources import AsJson
 from .tables import print_json
 
+_PLURALS = {kind: f"{kind}s" for kind in ("target", "problem", "job", "trial", "winner")} | {
+    "batch": "batches"
+}
+
 
 def command(
     file: Annotated[str, typer.Argument(help="An export or a bundle's results; - for input.")],
@@ -32,11 +36,10 @@ def command(
                 shutil.copyfileobj(stream, copy)
             copy.flush()
             added = _import(Path(copy.name), "<stdin>" if file == "-" else file)
-    kinds = "target", "problem", "batch", "job", "trial", "winner"
     if as_json:
-        print_json({kind: added[kind] for kind in kinds})
+        print_json({kind: added[kind] for kind in _PLURALS})
     else:
-        counts = ", ".join(f"{kind}: {added[kind]}" for kind in kinds if added[kind])
+        counts = ", ".join(f"{_PLURALS[kind]}: {added[kind]}" for kind in _PLURALS if added[kind])
         print(f"Added {counts}" if counts else "Nothing new.")
 
 

@@ -13,7 +13,7 @@ from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import LIVE, BatchView, JobView
 
 from .connection import Connection
-from .tables import batch_line, duration, label, note, outcome
+from .tables import batch_line, counted, duration, label, note, outcome
 
 _POLL_S = 0.5
 _LINE_EVERY_S = 5
@@ -87,4 +87,5 @@ def _line(job: JobView, clock: _Clock) -> str:
     now = job.progress
     gain = f" ({now.default_us / now.best_us:.1f}x)" if now.default_us and now.best_us else ""
     best = f", best {duration(now.best_us)}{gain}" if now.best_us else ""
-    return f"  {label(job)}: {now.trials} trials{best}, {clock.left_s(job):.0f} s left"
+    left = f", {clock.left_s(job):.0f} s left" if job.kind == "tune" else ""
+    return f"  {label(job)}: {counted(now.trials, 'trial')}{best}{left}"

@@ -16,7 +16,7 @@ from . import connection as remote
 from .connection import DeviceUri, Flags, TargetName
 from .outputs import SpecPath, check_writable, write_spec
 from .sources import AsJson, Dims, SkipInvalid, read_sources
-from .tables import note, print_json
+from .tables import counted, note, print_json
 
 
 def command(
@@ -58,17 +58,18 @@ def command(
     compile_flags = write_spec(spec, output)
     if items and view.winners < len(items):
         note(f"warning: {len(items) - view.winners} of {len(items)} problems have no winner")
+    holding = f"{counted(view.winners, 'winner')} of {view.target}"
     if as_json:
         facts = {"target": view.target, "winners": view.winners, "digest": spec.digest}
         print_json(facts | {"files": spec.files, "compile_flags": compile_flags})
     elif output:
-        note(f"Wrote {view.winners} winners of {view.target}. Compile with:")
+        note(f"Wrote {holding}. Compile with:")
         print(shlex.join(compile_flags))
     else:
         print(spec.files[FILES["codegen"]], end="")
         if len(spec.files) > 1:
             note("warning: these winners also need a preprocessing spec; -o writes both")
-        note(f"{view.winners} winners of {view.target}. Compile with: {shlex.join(compile_flags)}")
+        note(f"{holding}. Compile with: {shlex.join(compile_flags)}")
 
 
 def _text(path: Path) -> str:

@@ -14,6 +14,12 @@ from rich.text import Text
 from tuner_service.importers.reading import printable
 from tuner_service.schemas.jobs import BatchSummary, JobView
 
+_COUNTED = "total", "succeeded"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
@@ -55,9 +61,10 @@ def outcome(job: JobView) -> str:
 
 
 def batch_line(batch: BatchSummary) -> str:
-    counts = [f"{n} {state}" for state, n in batch.progress if n and state != "total"]
+    others = (f", {n} {state}" for state, n in batch.progress if n and state not in _COUNTED)
+    done = f"{batch.progress.succeeded} of {counted(batch.progress.total, 'job')} done"
     waiting = f"; no live worker has the target {batch.target}" if batch.waiting_for_worker else ""
-    return f"{batch.state}: {', '.join(counts) or 'no jobs'}{waiting}"
+    return f"{batch.state}: {done}{''.join(others)}{waiting}"
 
 
 def print_jobs(jobs: Sequence[JobView], *, ids: bool = False) -> None:

@@ -52,8 +52,8 @@ def insert_new(db: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]
     """Inserts the rows that are not there yet, and counts them."""
     if not rows:
         return 0
-    statement = upsert(db, table).on_conflict_do_nothing().returning(*table.primary_key)
-    return len(db.execute(statement, rows).all())
+    statement = upsert(db, table).on_conflict_do_nothing()
+    return db.execute(statement.execution_options(preserve_rowcount=True), rows).rowcount
 
 
 def chunks(values: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:

@@ -15,8 +15,8 @@ MAX_HISTORY = 20_000
 
 
 def row_of(trial: Trial, job_id: str, number: int, elapsed_s: float) -> dict[str, Any]:
-    data = trial.to_json()
-    timing = data.pop("timing") or dict.fromkeys(("median_us", "spread_us", "samples"))
+    data = {name: value for name, value in vars(trial).items() if name != "timing"}
+    timing = vars(trial.timing) if trial.timing else dict.fromkeys(Timing.__dataclass_fields__)
     place = {"job_id": job_id, "number": number, "elapsed_s": elapsed_s}
     return data | timing | place | {"message": trial.message[:MAX_MESSAGE]}
 
