@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir
 
 from tuner_service.problem import Conv
@@ -10,13 +11,14 @@ from tuner_service.records import Knobs, Target
 
 from .dispatches import Dispatch
 from .gpu.blocks import KNOBS, Blocks
-from .gpu.family import Family, cheapest, cross, pick, table
-from .gpu.gemm import Gemm, as_written, scaled_loops
+from .gpu.family import Column, Family, cheapest, cross, pick, table
+from .gpu.gemm import Gemm, as_written, loops_of, scaled_loops
 from .gpu.hardware import Gpu
 from .gpu.space import GpuSpace
 from .gpu.tiles import divisors
 
 _CLEAN = ("canonicalize", "cse")
+_FORWARD = "iree-codegen-optimize-vector-transfer"
 _HOIST = "iree-codegen-optimize-tensor-insert-extract-slices"
 # BaseVectorize leaves most convolutions scalar. Folded, a tile of one filter tap is a product.
 _FOLDING_PASSES = (
@@ -41,13 +43,16 @@ _FOLDING_PASSES = (
     *("iree-codegen-memrefcopy-to-linalg", "convert-linalg-to-loops"),
     "iree-codegen-propagate-dispatch-size-bounds",
     *("iree-codegen-remove-single-iteration-loop", *_CLEAN),
-    "iree-codegen-optimize-vector-transfer",
+    # With an epilogue, the first zeros pass through a buffer, which SPIR-V cannot allocate.
+    *(_FORWARD, "fold-memref-alias-ops", *_CLEAN, _FORWARD),
+    *("iree-codegen-erase-dead-alloc-and-stores", "canonicalize"),
 )
 PIPELINES = {
     "FoldAndVectorize": f'#iree_codegen.pass_pipeline<"{",".join(_FOLDING_PASSES)}">',
     "BaseVectorize": "#iree_gpu.spirv_pipeline<BaseVectorize>",
 }
 _MAX_LANES = 256
+_VECTOR = 4
 _STOCK_HANDICAP = 1.5
 
 
@@ -67,14 +72,15 @@ class SpirvTilings:
         rows = blocks.rows(min(self.gpu.max_threads, _MAX_LANES), exact=True)
         rows["threads"] = rows["lanes"]
         rows = cross(rows, table("tile_k", [[depth] for depth in self._depths()]))
-        block = rows["thread_m"] * rows["thread_n"]
         # A block of one element folds to no axes at all, which crashes the compiler.
-        allowed = (block * rows["tile_k"] <= 256) & (block > int(self.folds))
+        allowed = rows["thread_m"] * rows["thread_n"] > int(self.folds)
         for side, loop in (("m", blocks.second), ("n", blocks.inner)):
             lanes = rows[f"tile_{side}"] // rows[f"thread_{side}"]
             allowed &= lanes <= min(self.gpu.max_sizes)
             if self.folds and loop in scaled_loops(self.dispatch):
                 allowed &= rows[f"thread_{side}"] == 1
+            if len(window := loops_of(self.dispatch.maps[0].results[-1])) > 1 and loop in window:
+                allowed &= ~self._misaligned(rows[f"thread_{side}"])
         if not allowed.any():
             return None
         rows = pick(rows, allowed)
@@ -86,10 +92,16 @@ class SpirvTilings:
         fixed: Knobs = {"pipeline": pipeline, "method": method}
         return Family(fixed, rows, cost, self.info, handicap=0 if self.folds else _STOCK_HANDICAP)
 
+    def _misaligned(self, block: Column) -> Column:
+        """Where whole vectors fill a row, IREE reads each tap from a vector's start: wrongly."""
+        width = np.gcd(block, _VECTOR)
+        found: Column = (width > 1) & (self.dispatch.op.operands[0].type.shape[-1] % width == 0)
+        return found
+
     def _depths(self) -> list[int]:
         """Only channels are summed several at once. Without a sum, a folded tile needs a buffer."""
         summed = self.dispatch.dims.get("input_channel", self.gemm.k)
-        depths = divisors(self.gemm.bounds[summed[-1]] if summed else 1, 8)
+        depths = divisors(self.gemm.bounds[summed[-1]] if summed else 1, _VECTOR)
         return depths[1:] if self.folds else depths
 
     def info(self, knobs: Any) -> Any:

@@ -79,7 +79,7 @@ def read_config(info: Any, gemm: Gemm) -> dict[str, Any]:
         "workgroup": lowering.workgroup_tile_sizes,
         "reduction": lowering.reduction_tile_sizes,
     }
-    for name in ("subgroup", "thread", "padding", "promote_operands"):
+    for name in ("subgroup", "thread", "padding", "padding_conv", "promote_operands"):
         if name in fields:
             config[name] = [item.value for item in fields[name]]
     if (mma := lowering.mma_kind) is not None:

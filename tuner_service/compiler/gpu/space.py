@@ -119,7 +119,7 @@ class GpuSpace:
 
     def config(self, knobs: Knobs) -> dict[str, Any]:
         """Much quicker than the whole candidate."""
-        return self._op(int(knobs.get("split_k", 1)), 0).config(knobs) | knobs
+        return knobs | self._op(int(knobs.get("split_k", 1)), 0).config(knobs)
 
     def candidate(self, knobs: Knobs) -> Candidate:
         parts = int(knobs.get("split_k", 1))
