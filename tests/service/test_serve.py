@@ -71,7 +71,7 @@ def test_commands_and_examples_against_a_service(fleet, tmp_path, monkeypatch):
     wrapper.write_text(f'#!/bin/sh\nexec {dumping}="$3.dump"\n')
     wrapper.chmod(0o755)
     monkeypatch.setenv("PATH", f"{wrapper.parent}{os.pathsep}{os.environ['PATH']}")
-    script = [sys.executable, ROOT / "examples/build.py", "--budget=3"]
+    script = [sys.executable, ROOT / "examples/build.py", "--budget=8"]
     subprocess.run([*script, layer, mlir, tmp_path / "py"], check=True)
     subprocess.run([ROOT / "examples/build.sh", layer, mlir, tmp_path / "sh"], check=True)
     (result,) = json.loads(tuner("tune", layer, "--json").stdout)

@@ -43,7 +43,9 @@ def command(
     service = Service(settings)
     service.queue.prepare()
     app = _app(service)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75
+    )
     server = uvicorn.Server(config)
     app.state.is_closing = lambda: server.should_exit
     arguments = [f"--device={device}"] * bool(device) + [f"--flag={flag}" for flag in flags or ()]
