@@ -98,7 +98,7 @@ class Points(Sequence[Knobs]):
     def __getitem__(self, index: int | slice) -> Knobs | list[Knobs]:
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
-        owner = self._owners[index]
+        owner = int(self._owners[index])
         return self._families[owner].knobs(self._order[index] - self._starts[owner])
 
     def __iter__(self) -> Iterator[Knobs]:

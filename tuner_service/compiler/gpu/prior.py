@@ -26,11 +26,13 @@ _BOOKKEEPING_REGISTERS = 32
 
 
 def shared_bytes(gemm: Gemm, rows: Columns) -> Column:
-    return (rows["tile_m"] + rows["tile_n"]) * rows["tile_k"] * gemm.item_bytes
+    items: Column = (rows["tile_m"] + rows["tile_n"]) * rows["tile_k"]
+    return items * gemm.item_bytes
 
 
 def sums_per_thread(rows: Columns) -> Column:
-    return rows["tile_m"] * rows["tile_n"] / rows["threads"]
+    sums: Column = rows["tile_m"] * rows["tile_n"] / rows["threads"]
+    return sums
 
 
 def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column]:
@@ -66,7 +68,8 @@ def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column
 
 def mma_cost(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> Column:
     ratios = terms(gemm, gpu, rows, split_k)
-    return np.sum([weight * np.log(ratios[name]) for name, weight in WEIGHTS.items()], axis=0)
+    cost: Column = np.dot(list(WEIGHTS.values()), np.log([ratios[name] for name in WEIGHTS]))
+    return cost
 
 
 def split_cost(gemm: Gemm, split_k: int) -> float:
@@ -78,4 +81,5 @@ def varied(cost: Column, rows: Columns) -> Column:
     """A point moves back for each better one that is much like it."""
     tile = rows["tile_m"], rows["tile_n"]
     twins = repeats(cost, *tile, rows["tile_k"], rows["threads"], rows.get("mma_kind", tile[0]))
-    return cost + 0.3 * np.log1p(repeats(cost, *tile)) + 1.5 * np.log1p(twins)
+    moved: Column = cost + 0.3 * np.log1p(repeats(cost, *tile)) + 1.5 * np.log1p(twins)
+    return moved

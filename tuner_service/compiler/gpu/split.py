@@ -84,7 +84,7 @@ def _function(name: str, root: Root, parts: int, marker: str | None) -> str:
     """With a marker it takes the op's three operands. Without, it starts from zeros."""
     out, loops = TensorWriter(), {loop: size for loop, size in root.loops.items() if size > 1}
     dtypes = (*root.dtypes, root.accumulator)
-    given = [Tensor(f"%{n}", *each) for n, *each in zip("xwy", root.shapes, dtypes, strict=True)]
+    given = list(map(Tensor, ("%x", "%w", "%y"), root.shapes, dtypes))
     arguments = commas(f"{each.name}: {each.type}" for each in given[: 3 if marker else 2])
     with out.region(f"util.func {name}({arguments}) -> {given[2].type}"):
         if not marker:
