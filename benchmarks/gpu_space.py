@@ -31,6 +31,7 @@ from tuner_service.tuning.loop import tune
 NHWC = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
 LAYER = NHWC | {"kernel_size": 3, "padding": 1}
 LARGE = LAYER | {"dtype": "f16", "batch": 16, "in_channels": 768, "out_channels": 2048}
+MEDIUM = LAYER | {"dtype": "f16", "batch": 2, "in_channels": 128, "out_channels": 256}
 TINY = LAYER | {"batch": 2, "in_channels": 32, "out_channels": 32}
 
 
@@ -67,10 +68,11 @@ def varied_problems(count):
     return [conv for turn in zip_longest(*groups) for conv in turn if conv][:count]
 
 
-def first_five(job):
-    arch, conv = job
+def build_first(job):
+    arch, conv, count = job
     space = make_space(conv, target := make_target(arch))
-    built = [build(emit(conv), target, space.candidate(k), timeout_s=60) for k in space.points[:5]]
+    candidates = map(space.candidate, space.points[:count])
+    built = [build(emit(conv), target, candidate, timeout_s=60) for candidate in candidates]
     failures = [each for each in built if isinstance(each, Trial)]
     for each in failures:
         print(f"  {arch} {conv.notation} {each.knobs}: {each.message[:200]}", flush=True)
@@ -80,12 +82,17 @@ def first_five(job):
 
 
 def compiles(options):
-    problems = varied_problems(options.problems or 30)
+    runs = [
+        (("gfx942", "gfx1100", "sm_80"), [parse_problem(MEDIUM | {"input_size": [32, 32]})], 20),
+        (("gfx942", "gfx1201", "sm_80"), varied_problems(options.problems or 30), 5),
+    ]
     with ProcessPoolExecutor() as pool:
-        for arch in ("gfx942", "gfx1201", "sm_80"):
-            counts = pool.map(first_five, product([arch], problems))
-            good, every = map(sum, zip(*counts, strict=True))
-            print(f"{arch}: {good} of {every} first candidates compile and apply (target: 95%)")
+        for archs, problems, count in runs:
+            print(f"the first {count} of {len(problems)} problem(s) (target: 95%)", flush=True)
+            for arch in archs:
+                counts = pool.map(build_first, product([arch], problems, [count]))
+                good, every = map(sum, zip(*counts, strict=True))
+                print(f"{arch}: {good} of {every} compile and apply", flush=True)
 
 
 def speed(_):
