@@ -55,10 +55,11 @@ def test_each_family_of_cards_uses_its_own_matrix_unit(arch, method, kind):
     "change", [{"promote": "lhs"}, {"prefetch_stages": 3}, {"pad_shared": 0}, {"waves_per_eu": 4}]
 )
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
-    space = space_of(layer(), "gfx942")
+    deep = layer(in_channels=512)  # A reduction of a few steps is not prefetched.
+    space = space_of(deep, "gfx942")
     usual = space.points[0]
     assert usual | change in space.points
-    assert built(layer(), "gfx942", usual | change).binary != built(layer(), "gfx942", usual).binary
+    assert built(deep, "gfx942", usual | change).binary != built(deep, "gfx942", usual).binary
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])

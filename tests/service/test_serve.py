@@ -77,12 +77,15 @@ def test_commands_and_examples_against_a_service(fleet, tmp_path, monkeypatch):
     (result,) = json.loads(tuner("tune", layer, "--json").stdout)
     assert result["cached"] and compiled(mlir, result["compile_flags"])
     (winner,) = Client().winners()
+    assert winner.evidence.applied
     for module in "py", "sh", "in.vmfb":
         dump = "".join(file.read_text() for file in (tmp_path / f"{module}.dump").iterdir())
         assert set(re.findall(r"tuned_[0-9a-f]{16}", dump)) == set(winner.evidence.applied)
 
+    ahead = Client().submit([SMALL | {"batch": 3}], budget_s=600, strategy="random", priority=1)
     batch = tuner("submit", PROBLEM, "--max-trials", 0, "--name", "[red]x").stdout.strip()
     assert "cancelled" in tuner("cancel", batch).stdout
+    Client().cancel_batch(ahead.id)
     tuner("retry", batch, "--cancelled")
     assert json.loads(tuner("status", batch, "--watch", "--json").stdout)["state"] == "succeeded"
     assert "[red]x" in tuner("status").stdout
