@@ -6,10 +6,9 @@ from math import prod
 
 from ..text import commas, widening
 from .plan import Axis, Copy, strides
-from .vector_ir import VectorWriter, vector
+from .vector_ir import VectorWriter, vector, workgroups_for
 
 _WIDEST_SHUFFLED_STRIDE = 4
-_ELEMENTS_PER_WORKGROUP = 16_384
 
 
 def copy_kernel(copy: Copy, lanes: int, workgroups: int) -> VectorWriter:
@@ -22,7 +21,7 @@ def copy_kernel(copy: Copy, lanes: int, workgroups: int) -> VectorWriter:
     out = VectorWriter(list(zip(sizes, copy.dtypes, strict=True)))
     steps = {name: lanes if name in (inner, across) else 1 for name in copy.loops}
     trips = {name: -(-size // steps[name]) for name, size in copy.loops.items()}
-    workgroups = min(workgroups, -(-copy.size // _ELEMENTS_PER_WORKGROUP))
+    workgroups = workgroups_for(copy.size, workgroups)
     shared = max(trips, key=lambda name: min(trips[name], workgroups))
     parts = min(trips[shared], workgroups)
     share = [

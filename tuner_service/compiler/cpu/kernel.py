@@ -1,6 +1,6 @@
 """The multiply-add kernel: a tile of rows by vectors stays in registers through the reduction."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import gcd, prod
@@ -10,6 +10,7 @@ from tuner_service.problem.dtypes import is_integer
 from ..text import commas
 from .plan import Loop, Plan
 from .vector_ir import VectorWriter, vector
+from .winograd import POINT
 
 ORDERS = ("vectors", "batch", "rows")
 """What is outermost after the groups, and so stays in the cache longest."""
@@ -51,7 +52,7 @@ class Tiling:
         across = Loop(plan.vector.name, -(-plan.vector.size // self.width), steps)
         down = Loop(row.name, -(-row.size // self.rows), tuple(s * self.rows for s in row.strides))
         rest = [loop for loop in plan.parallel if loop != row]
-        groups = [loop for loop in rest if loop.name == "G"]
+        groups = [loop for loop in rest if loop.name in (POINT, "G")]
         batch = [loop for loop in rest if loop.name == "N"]
         rest = [loop for loop in rest if loop not in groups + batch]
         inside = {
@@ -98,9 +99,9 @@ def multiply_kernel(tiling: Tiling, sizes: Sequence[int], dtype: str) -> VectorW
 
             def peel_width(rows: int) -> None:
                 across = tiling.plan.vector
-                _peel(out, named[across.name], across.size, tiling.width, lambda n: tile(rows, n))
+                out.peel(named[across.name], across.size, tiling.width, lambda n: tile(rows, n))
 
-            _peel(out, named[tiling.row.name], tiling.row.size, tiling.rows, peel_width)
+            out.peel(named[tiling.row.name], tiling.row.size, tiling.rows, peel_width)
     return out
 
 
@@ -112,18 +113,6 @@ def _bounds(out: VectorWriter, tiling: Tiling, part: str) -> Bounds:
         out.share(digit, count, loop.size) if count > 1 else (out.index(0), out.index(loop.size))
         for loop, count, digit in zip(loops, counts, out.digits(part, counts), strict=True)
     ]
-
-
-def _peel(out: VectorWriter, at: str, size: int, tile: int, write: Callable[[int], None]) -> None:
-    """The last tile of a loop gets code of its own if it is a smaller one."""
-    if size <= tile or size % tile == 0:
-        write(min(size, tile))
-        return
-    whole = out.op(f"arith.cmpi ult, {at}, {out.index(size // tile)} : index")
-    with out.region(f"scf.if {whole}"):
-        write(tile)
-    with out.region("else"):
-        write(size % tile)
 
 
 class _Tile:

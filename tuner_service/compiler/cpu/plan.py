@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ..root import REDUCTIONS, Index, Root
+from .winograd import POINT, POINTS, Cut, Transform, best_cut
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,15 @@ class Layout:
     """With vectors along pixels: how many axes get a copy of the input per tap (im2col)."""
     panel: int = 0
     """If set, inputs are cut along the vector loop into contiguous panels of this width."""
+    winograd: bool = False
 
 
 @dataclass(frozen=True)
 class Plan:
     copies: tuple[Copy | None, ...]
     """Into the staged x and w, and out of the staged y."""
+    transforms: tuple[Transform, ...]
+    """Between those and the kernel's operands, if it works on Winograd's points."""
     vector: Loop
     panel_strides: tuple[int, ...]
     """From one panel to the next, or 0 for an operand without panels."""
@@ -64,6 +68,7 @@ class Plan:
 
 
 _PANEL = "panel"
+_SHORTEST_ROW = 8
 
 
 def pixel_loops(root: Root) -> list[str]:
@@ -79,31 +84,40 @@ def layouts_of(root: Root) -> list[Layout]:
         window = root.spatial[pixels[-max(expand, 1)]]
         if window.stride == 1 if expand == 0 else window.kernel > 1 or window.stride > 1:
             found.append(Layout(pixels[-1], expand))
-    return found
+    return found + [replace(each, winograd=True) for each in found if _cut(root, each)]
+
+
+def _cut(root: Root, layout: Layout) -> Cut | None:
+    return best_cut(root, [layout.vector, *pixel_loops(root)[::-1][: layout.expand]])
 
 
 def make_plan(root: Root, layout: Layout) -> Plan:
     x, w, y = (_axes(root, operand) for operand in range(3))
-    (x_copy, x), (w_copy, w) = _stage(root, layout, 0, x), _stage(root, layout, 1, w)
+    cut = _cut(root, layout) if layout.winograd else None
+    (x_copy, x), (w_copy, w) = _stage(root, layout, cut, 0, x), _stage(root, layout, cut, 1, w)
     y_copy = None
     if strides(y)[layout.vector] != 1:
         loops = {next(iter(axis.index)): axis.size for axis in y}
         y = _vector_last(root, layout, y)
         y_copy = Copy(loops, tuple(y), (root.accumulator, root.accumulator))
+    transforms: tuple[Transform, ...] = ()
+    sizes = root.loops
+    if cut:
+        transforms, (x, w, y) = zip(*map(_at_points, [cut] * 3, range(3), (x, w, y)), strict=True)
+        sizes = sizes | {POINT: POINTS, cut.tiled: cut.tiles}
     steps = [strides(each) for each in (x, w, y)]
 
     def loops_in(order: Sequence[str]) -> list[Loop]:
-        sizes = {name: root.loops[name] for name in order if root.loops[name] > 1}
-        return [Loop(n, size, tuple(s.get(n, 0) for s in steps)) for n, size in sizes.items()]
+        names = dict.fromkeys(name for name in order if sizes[name] > 1)
+        return [Loop(n, sizes[n], tuple(s.get(n, 0) for s in steps)) for n in names]
 
     parallel = loops_in([next(iter(axis.index)) for axis in y])
     vector = parallel[-1] if layout.panel else _merged(parallel)[-1]
     others = _merged(parallel[:-1]) if layout.panel else _merged(parallel)[:-1]
     reductions = loops_in([name for axis in w for name in axis.index if name in REDUCTIONS])
     panel_strides = tuple(s.get(_PANEL, 0) for s in steps)
-    return Plan(
-        (x_copy, w_copy, y_copy), vector, panel_strides, (*others,), (*_merged(reductions),)
-    )
+    copies = x_copy, w_copy, y_copy
+    return Plan(copies, transforms, vector, panel_strides, (*others,), (*_merged(reductions),))
 
 
 def strides(axes: Sequence[Axis]) -> dict[str, int]:
@@ -125,10 +139,12 @@ def _axes(root: Root, operand: int) -> list[Axis]:
 
 
 def _stage(
-    root: Root, layout: Layout, operand: int, source: list[Axis]
+    root: Root, layout: Layout, cut: Cut | None, operand: int, source: list[Axis]
 ) -> tuple[Copy | None, list[Axis]]:
     along = strides(source).get(layout.vector)
     usable = root.dtypes[operand] == root.accumulator and (operand == 1 or not root.is_padded)
+    if cut and along is None and _row(cut, source) < _SHORTEST_ROW:
+        usable = False
     if usable and (along is None or (along == 1 and not layout.expand and not layout.panel)):
         return None, source
     expanded = pixel_loops(root)[::-1][: layout.expand]
@@ -144,14 +160,34 @@ def _stage(
             read.append(axis)
     if along is not None:
         staged = _vector_last(root, layout, staged)
+    elif cut and _row(cut, staged) < _SHORTEST_ROW:
+        place = _place(cut, staged)
+        staged = staged[place:] + staged[:place]
     if along is not None and layout.panel:
         panels = Axis(-(-staged[-1].size // layout.panel), {_PANEL: 1})
         staged[-1] = replace(staged[-1], size=layout.panel)
         staged = sorted([panels, *staged], key=lambda a: "G" not in a.index or layout.vector == "G")
-        cut = {_PANEL: layout.panel, layout.vector: 1}
-        read = [replace(axis, index=cut) if layout.vector in axis.index else axis for axis in read]
+        both = {_PANEL: layout.panel, layout.vector: 1}
+        read = [replace(axis, index=both) if layout.vector in axis.index else axis for axis in read]
     loops = {next(iter(axis.index)): axis.size for axis in staged}
     return Copy(loops, tuple(read), (root.dtypes[operand], root.accumulator)), staged
+
+
+def _place(cut: Cut, axes: Sequence[Axis]) -> int:
+    return next(i for i, axis in enumerate(axes) if {cut.axis, cut.axis.lower()} & {*axis.index})
+
+
+def _row(cut: Cut, axes: Sequence[Axis]) -> int:
+    """The elements inside the cut axis, along which a transform's vectors run."""
+    return prod(axis.size for axis in axes[_place(cut, axes) + 1 :])
+
+
+def _at_points(cut: Cut, operand: int, axes: list[Axis]) -> tuple[Transform, list[Axis]]:
+    place = _place(cut, axes)
+    outer = prod(axis.size for axis in axes[:place])
+    transform = cut.transform(operand, outer, axes[place].size, _row(cut, axes))
+    tiles = [Axis(cut.tiles, {cut.tiled: 1})] if cut.tiled in axes[place].index else []
+    return transform, [Axis(POINTS, {POINT: 1}), *axes[:place], *tiles, *axes[place + 1 :]]
 
 
 def _vector_last(root: Root, layout: Layout, axes: list[Axis]) -> list[Axis]:

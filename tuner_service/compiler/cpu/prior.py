@@ -5,6 +5,7 @@ from math import prod
 from .copies import simplified, transposed_loop
 from .kernel import Tiling
 from .plan import Copy, Plan, strides
+from .winograd import Transform
 
 _PER_CYCLE = 2
 """Multiply-adds, and loads."""
@@ -26,7 +27,8 @@ def registers(tiling: Tiling) -> int:
 
 
 def staging_cycles(plan: Plan, lanes: int) -> float:
-    return sum(_copy_cycles(simplified(copy), lanes) for copy in plan.copies if copy)
+    copying = sum(_copy_cycles(simplified(copy), lanes) for copy in plan.copies if copy)
+    return copying + sum(_transform_cycles(each, lanes) for each in plan.transforms)
 
 
 def kernel_cycles(tiling: Tiling) -> float:
@@ -91,6 +93,14 @@ def _copy_cycles(copy: Copy, lanes: int) -> float:
     step = strides(copy.source).get(name, 1)
     per_vector = 5 if transposed_loop(copy) else 2 * step if step <= 4 else 3 * lanes
     vectors = copy.size // size * -(-size // lanes)
-    # Beyond the cache it is cleared, read and written.
-    far = 3 * 4 * copy.size / _L3_BYTES_PER_CYCLE if 4 * copy.size > _L2 else 0
-    return 2000 + vectors * per_vector + far
+    return vectors * per_vector + _pass_cycles(copy.size)
+
+
+def _transform_cycles(transform: Transform, lanes: int) -> float:
+    vectors = transform.outer * transform.tiles * -(-transform.inner // lanes)
+    return 12 * vectors + _pass_cycles(max(transform.sizes))
+
+
+def _pass_cycles(elements: int) -> float:
+    """Beyond the cache a tensor is cleared, read and written."""
+    return 2000 + (3 * 4 * elements / _L3_BYTES_PER_CYCLE if 4 * elements > _L2 else 0)

@@ -13,7 +13,9 @@ from ..text import Writer, arithmetic, commas, literal
 from .copies import copy_kernel
 from .kernel import Tiling, multiply_kernel
 from .plan import Copy
+from .transforms import transform_kernel
 from .vector_ir import VectorWriter
+from .winograd import Transform
 
 
 def rewrite_entry(root: Root, tiling: Tiling) -> Entry:
@@ -53,26 +55,46 @@ class _Replacement(TensorWriter):
         return self.op(f"{arithmetic('add', wide)} {one}, {other}{flag} : {wide}")
 
     def _sums(self, x: Tensor, w: Tensor) -> Tensor:
-        tiling, shape, wide = self._tiling, self._root.shapes[2], self._root.accumulator
+        tiling, shape = self._tiling, self._root.shapes[2]
         x_copy, w_copy, y_copy = tiling.plan.copies
         inputs = [
             self._copy(name, copy, tensor, (copy.size,)) if copy else tensor
             for name, copy, tensor in (("stage_input", x_copy, x), ("stage_filter", w_copy, w))
         ]
+        if transforms := tiling.plan.transforms:
+            *forward, back = transforms
+            pairs = zip(("transform_input", "transform_filter"), forward, inputs, strict=True)
+            inputs = [self._transform(name, each, t, each.sizes[1:]) for name, each, t in pairs]
+            products = self._multiply(inputs, back.sizes[:1])
+            sums = self._transform("transform_output", back, products, shape)
+        else:
+            sums = self._multiply(inputs, shape)
+        return self._copy("unstage_output", y_copy, sums, shape) if y_copy else sums
+
+    def _multiply(self, inputs: list[Tensor], shape: tuple[int, ...]) -> Tensor:
+        tiling, wide = self._tiling, self._root.accumulator
         sizes = [prod(inputs[0].shape), prod(inputs[1].shape), prod(shape)]
         kernel = multiply_kernel(tiling, sizes, wide)
         if tiling.split_k == 1:
-            sums = self._dispatch("multiply", kernel, inputs, shape)
-        else:
-            parts = self._dispatch("multiply", kernel, inputs, (tiling.split_k, sizes[2]))
-            total = self.map([(parts, [1, 0])], self.zeros(sizes[2:], wide), self._add, 1)
-            sums = self.reshape(total, shape)
-        return self._copy("unstage_output", y_copy, sums, shape) if y_copy else sums
+            return self._dispatch("multiply", kernel, inputs, shape)
+        parts = self._dispatch("multiply", kernel, inputs, (tiling.split_k, sizes[2]))
+        total = self.map([(parts, [1, 0])], self.zeros(sizes[2:], wide), self._add, 1)
+        return self.reshape(total, shape)
 
     def _copy(self, name: str, copy: Copy, source: Tensor, shape: tuple[int, ...]) -> Tensor:
-        threads = self._tiling.threads
-        kernel = copy_kernel(copy, self._tiling.lanes, 1 if threads == 1 else 2 * threads)
+        kernel = copy_kernel(copy, self._tiling.lanes, self._movers)
         return self._dispatch(name, kernel, [source], shape)
+
+    def _transform(
+        self, name: str, transform: Transform, source: Tensor, shape: tuple[int, ...]
+    ) -> Tensor:
+        kernel = transform_kernel(transform, self._tiling.lanes, self._movers)
+        return self._dispatch(name, kernel, [source], shape)
+
+    @property
+    def _movers(self) -> int:
+        """The most workgroups of a dispatch beside the kernel."""
+        return 1 if self._tiling.threads == 1 else 2 * self._tiling.threads
 
     def _dispatch(
         self, name: str, kernel: VectorWriter, inputs: list[Tensor], shape: tuple[int, ...]

@@ -15,6 +15,7 @@ from . import prior
 from .host import Vectors
 from .kernel import MAX_UNROLL, ORDERS, Tiling, factors
 from .plan import Layout, layouts_of, make_plan
+from .winograd import POINT
 
 PIPELINE = "RegisterTiled"
 AXES = {"N": "batch", "G": "group", "O": "out_channel", "D": "depth", "H": "height", "W": "width"}
@@ -51,7 +52,7 @@ class Tilings:
         seen: Counter[object] = Counter()
         ranked: list[tuple[float, int, Knobs]] = []
         for cycles, layout, tiling in scored:
-            family = layout.vector, layout.expand, bool(layout.panel), tiling.row_loop
+            family = replace(layout, panel=bool(layout.panel)), tiling.row_loop
             shape = family, tiling.rows, tiling.vectors
             setback = 1 + 0.05 * seen[shape] ** 0.5 + 0.03 * seen[family] ** 0.5
             seen.update([shape] if seen[shape] else [shape, family])
@@ -61,7 +62,8 @@ class Tilings:
     def tiling(self, knobs: Knobs) -> Tiling:
         values: dict[str, Any] = dict(knobs)
         panel = values["panels"] * values["vectors"] * self._cpu.lanes
-        plan = self._plan(Layout(_LOOPS[values["vector_axis"]], values["im2col"], panel))
+        winograd = values["algorithm"] == "winograd"
+        plan = self._plan(Layout(_LOOPS[values["vector_axis"]], values["im2col"], panel, winograd))
         return Tiling(
             plan,
             self._cpu.lanes,
@@ -78,6 +80,7 @@ class Tilings:
     def _knobs(self, layout: Layout, tiling: Tiling) -> Knobs:
         knobs: Knobs = {
             "pipeline": PIPELINE,
+            "algorithm": "winograd" if layout.winograd else "direct",
             "vector_axis": AXES[layout.vector],
             "im2col": layout.expand,
             "panels": int(layout.panel > 0),
@@ -102,7 +105,8 @@ class Tilings:
             for vectors in _even_tiles(-(-self._plan(plain).vector.size // lanes), 8):
                 layout = replace(plain, panel=panels * vectors * lanes)
                 plan = self._plan(layout)
-                for name, size in [(loop.name, loop.size) for loop in plan.parallel] or [("", 1)]:
+                loops = [(loop.name, loop.size) for loop in plan.parallel if loop.name != POINT]
+                for name, size in loops or [("", 1)]:
                     for rows in _even_tiles(size, spare // vectors):
                         tiling = Tiling(plan, lanes, name, rows, vectors, threads=self._threads)
                         if prior.registers(tiling) <= spare:

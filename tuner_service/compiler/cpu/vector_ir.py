@@ -1,10 +1,12 @@
 """Writes the body of one dispatch in the vector dialect, on flat buffers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..text import Writer, commas, literal
+
+_ELEMENTS_PER_WORKGROUP = 16_384
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,11 @@ class Buffer:
 
 def vector(lanes: int, dtype: str) -> str:
     return f"vector<{lanes}x{dtype}>"
+
+
+def workgroups_for(elements: int, most: int) -> int:
+    """For a dispatch that does little more than move them."""
+    return min(most, -(-elements // _ELEMENTS_PER_WORKGROUP))
 
 
 class VectorWriter(Writer):
@@ -76,6 +83,22 @@ class VectorWriter(Writer):
         counter = self.name()
         with self.region(f"scf.for {counter} = {start} to {end} step {self.index(step)}"):
             yield counter
+
+    def peel(self, at: str, size: int, tile: int, write: Callable[[int], None]) -> None:
+        """The last tile of a loop gets code of its own if it is a smaller one."""
+        self.last_apart(at, -(-size // tile), tile, size % tile or tile, write)
+
+    def last_apart(
+        self, at: str, count: int, usual: int, last: int, write: Callable[[int], None]
+    ) -> None:
+        if count == 1 or usual == last:
+            write(last)
+            return
+        before = self.op(f"arith.cmpi ult, {at}, {self.index(count - 1)} : index")
+        with self.region(f"scf.if {before}"):
+            write(usual)
+        with self.region("else"):
+            write(last)
 
     def load(self, buffer: Buffer, at: str, lanes: int, mask: str | None = None) -> str:
         place, kind = f"{buffer.name}[{at}]", vector(lanes, buffer.dtype)
