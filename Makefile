@@ -8,7 +8,7 @@ demo: $(VENV)/.base
 	$(BIN)/tuner tune examples/resnet_layer.json --budget 40
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/pytest -q -n 2 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ import httpx
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks.lookup import KNOBS, TRIALS_EACH, problem
+from benchmarks.lookup import KNOBS, TRIALS_EACH, problem, settle
 from tests.service.processes import Fleet
 from tests.store.postgres import Postgres
 from tests.store.samples import OLDER, TARGET, trial, winner
@@ -86,9 +86,7 @@ def fill(database, size):
     with database.write() as db:
         add_trials(db, job["id"])
     if not database.is_sqlite:
-        # PostgreSQL would do this by itself within a minute.
-        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
-            db.exec_driver_sql("VACUUM ANALYZE")
+        settle(database)
     database.close()
     return batch, job
 

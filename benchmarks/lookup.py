@@ -6,6 +6,7 @@ The stored winners and trials are made up: only the service is measured.
 """
 
 import argparse
+import gc
 import http.client
 import json
 import random
@@ -61,7 +62,13 @@ def fill(database, start, stop):
             SELECT id || n, id, n, 'measured', '{json.dumps(KNOBS)}', 100, 1, 9,
                 '', 1, 1, '', '{{}}', n
             FROM new, generate_series(1, {TRIALS_EACH}) AS n""")
-        db.exec_driver_sql("ANALYZE")
+    settle(database)
+
+
+def settle(database):
+    """What PostgreSQL does by itself in the minutes after a bulk load."""
+    with database.read() as db:
+        db.exec_driver_sql("VACUUM ANALYZE")
         db.exec_driver_sql("CHECKPOINT")
 
 
@@ -102,6 +109,8 @@ def single_lookups(caller, size, seconds):
 def measure(fleet, size, seconds):
     api = psutil.Process((process := fleet.serve("--no-worker")).pid)
     caller, cpu_s = Caller(fleet.port), sum(api.cpu_times()[:2])
+    gc.collect()
+    gc.freeze()  # Or this process's own collections would count against the service.
     times = single_lookups(caller, size, seconds)
     cpu_s = sum(api.cpu_times()[:2]) - cpu_s
     many = [caller.lookup(random.sample(range(size), 500)) for _ in range(11)]

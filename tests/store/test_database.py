@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.store.fixtures import shared_postgres
 from tests.store.postgres import free_port
 from tests.store.samples import count, submit, trial
 from tuner_service.errors import InputError, TunerError
@@ -86,3 +87,22 @@ def test_a_trial_is_stored_once_whatever_its_message(service):
     assert stored[0].message == "a\ufffdb?'; DROP TABLE jobs; --"
     progress = service.job(job.id).progress
     assert (progress.trials, progress.best_us, progress.spent_s) == (4, 30.0, 1.5)
+
+
+def test_a_connection_that_the_server_ended_is_replaced_unnoticed():
+    url = shared_postgres().new_database()
+    database, other = Database(url), Database(url)
+    for opened in database.read, database.write:
+        with opened() as db:
+            ended = db.scalar(sa.select(sa.func.pg_backend_pid()))
+        with other.read() as db:
+            assert db.scalar(sa.select(sa.func.pg_terminate_backend(ended, 10_000)))
+        with opened() as db:
+            assert db.scalar(sa.select(sa.func.pg_backend_pid())) != ended
+
+
+def test_stored_json_comes_back_whole(service):
+    job, knobs = submit(service).jobs[0], {"half": "\udcff", "large": 2**70}
+    with service.database.write(alone=False) as db:
+        trials.add(db, job.id, trial(knobs=knobs), 1)
+        assert db.scalar(sa.select(tables.trials.c.knobs)) == knobs

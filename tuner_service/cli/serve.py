@@ -62,6 +62,7 @@ def command(
             logs.log("serving", url=url)
             print(f"Serving on {url} (API reference: {url}/docs)", flush=True)
             gc.freeze()  # Or each full collection walks all imported code, which stalls lookups.
+            gc.set_threshold(50_000)  # A large answer has that many objects, and no cycles.
             server.run([listener])
     except KeyboardInterrupt:
         logs.log("stopped")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tuner_service.records import Knobs
-from tuner_service.store.sql import Row
+from tuner_service.store.activity import TrialRow
 
 NOT_FAILURES = ("measured", "duplicate")
 # What differs between two messages of one cause: file names, digests and numbers.
@@ -23,9 +23,9 @@ class Cause:
     """The knobs that all of its trials have in common."""
 
 
-def causes(trials: Iterable[Row]) -> list[Cause]:
+def causes(trials: Iterable[TrialRow]) -> list[Cause]:
     """The most frequent first."""
-    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[TrialRow]] = defaultdict(list)
     for trial in trials:
         if trial.status not in NOT_FAILURES:
             first_line = trial.message[:600].strip().partition("\n")[0]
@@ -33,7 +33,7 @@ def causes(trials: Iterable[Row]) -> list[Cause]:
     return [_cause(group) for group in sorted(groups.values(), key=len, reverse=True)]
 
 
-def _cause(group: list[Row]) -> Cause:
+def _cause(group: list[TrialRow]) -> Cause:
     first, points = group[0], [trial.knobs for trial in group]
     shared = {k: v for k, v in first.knobs.items() if all(p.get(k) == v for p in points)}
     return Cause(first.status, first.message, [trial.number for trial in group], shared)

@@ -14,7 +14,7 @@ from tuner_service.records import DEFAULT, TrialStatus
 from tuner_service.schemas.jobs import LIVE
 from tuner_service.search import importance
 from tuner_service.store import activity, batches, jobs, targets
-from tuner_service.store.sql import Row
+from tuner_service.store.activity import TrialRow
 
 from .failures import causes
 from .figures import target_names
@@ -47,7 +47,7 @@ class Pipeline:
     """Each has knobs of its own, so each is plotted alone."""
 
     name: str
-    trials: list[Row]
+    trials: list[TrialRow]
     best_us: float | None
 
 
@@ -82,7 +82,9 @@ def show_job(job_id: str, request: Request) -> Response:
     )
 
 
-def _knobs(trials: Sequence[Row], chosen: Sequence[Row], asked: str | None) -> dict[str, Any]:
+def _knobs(
+    trials: Sequence[TrialRow], chosen: Sequence[TrialRow], asked: str | None
+) -> dict[str, Any]:
     pipelines = _pipelines(trials)
     plotted = min(pipelines, key=lambda pipeline: pipeline.name != asked, default=None)
     own = plotted.trials if plotted else []
@@ -91,7 +93,7 @@ def _knobs(trials: Sequence[Row], chosen: Sequence[Row], asked: str | None) -> d
     return {"pipelines": pipelines, "plotted": plotted, "shares": shares, "knobs": chart}
 
 
-def _pipelines(trials: Sequence[Row]) -> list[Pipeline]:
+def _pipelines(trials: Sequence[TrialRow]) -> list[Pipeline]:
     """The fastest first."""
     groups = defaultdict(list)
     for trial in trials:
@@ -104,12 +106,12 @@ def _pipelines(trials: Sequence[Row]) -> list[Pipeline]:
     return sorted(found, key=lambda pipeline: pipeline.best_us or math.inf)
 
 
-def _matches(trial: Row, view: TrialsView, wanted: dict[str, str]) -> bool:
+def _matches(trial: TrialRow, view: TrialsView, wanted: dict[str, str]) -> bool:
     fits = all(str(trial.knobs.get(name)) == value for name, value in wanted.items())
     return fits and view.status in (None, trial.status)
 
 
-def _sorted(trials: list[Row], view: TrialsView) -> list[Row]:
+def _sorted(trials: list[TrialRow], view: TrialsView) -> list[TrialRow]:
     """Those without a value come last, in either order."""
     if view.sort.startswith(_KNOB):
         values = [trial.knobs.get(view.sort.removeprefix(_KNOB)) for trial in trials]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
-from tuner_service.store.sql import Row
+from tuner_service.store.activity import TrialRow
 
 from .failures import NOT_FAILURES
 from .scales import Tick, TimeScale, thinned
@@ -32,7 +32,7 @@ class Axis:
 class Line:
     path: str
     shade: str
-    trial: Row
+    trial: TrialRow
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def level_order(value: object) -> tuple[bool, bool, Any]:
 
 
 def knob_chart(
-    trials: Sequence[Row], chosen: Collection[int], first: Sequence[str]
+    trials: Sequence[TrialRow], chosen: Collection[int], first: Sequence[str]
 ) -> KnobChart | None:
     """The knobs in `first` lead. Trials whose number is not `chosen` are dimmed."""
     timed = sorted((trial for trial in trials if trial.median_us), key=lambda t: t.median_us)
@@ -62,7 +62,7 @@ def knob_chart(
         return None
     y, best = TimeScale.around([trial.median_us for trial in timed]), timed[0].median_us
 
-    def line(trial: Row) -> Line:
+    def line(trial: TrialRow) -> Line:
         time_us = trial.median_us
         # Trials that share a value fan out a little, or only the last one drawn would show.
         lift = (rank[trial.number] / len(ranked) - 0.5) * _FAN

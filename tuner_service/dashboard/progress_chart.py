@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner_service.store.sql import Row
+from tuner_service.store.activity import TrialRow
 
 from .failures import NOT_FAILURES
 from .scales import Tick, TimeScale, thinned, whole_ticks
@@ -16,7 +16,7 @@ class Dot:
     x: float
     y: float
     kind: str
-    trial: Row
+    trial: TrialRow
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ProgressChart:
     thinned: bool
 
 
-def progress_chart(trials: Sequence[Row], default_us: float | None) -> ProgressChart | None:
+def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> ProgressChart | None:
     timed = [trial for trial in trials if trial.median_us]
     if not timed:
         return None

@@ -1,8 +1,11 @@
 """Narrow rows about many jobs or trials, for pages that sum or plot them."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
+
+from tuner_service.records import Knobs
 
 from .gains import BEST_US
 from .sql import Row
@@ -29,7 +32,21 @@ def layers(db: sa.Connection, batch_id: str) -> Sequence[Row]:
     return db.execute(query.order_by(batch_jobs.c.position)).all()
 
 
-def trials_of(db: sa.Connection, job_id: str) -> Sequence[Row]:
-    names = "number", "status", "knobs", "median_us", "spread_us", "message", "compile_s"
-    query = sa.select(*(trials.c[name] for name in names), trials.c.resources)
-    return db.execute(query.where(trials.c.job_id == job_id).order_by(trials.c.number)).all()
+class TrialRow(NamedTuple):
+    """A page reads these fields many times over, which on SQLAlchemy's rows is slow."""
+
+    number: int
+    status: str
+    knobs: Knobs
+    median_us: Any
+    """None if it was not timed."""
+    spread_us: float | None
+    message: str
+    compile_s: float
+    resources: dict[str, int]
+
+
+def trials_of(db: sa.Connection, job_id: str) -> list[TrialRow]:
+    query = sa.select(*(trials.c[name] for name in TrialRow._fields))
+    rows = db.execute(query.where(trials.c.job_id == job_id).order_by(trials.c.number))
+    return list(map(TrialRow._make, rows.all()))

@@ -1,19 +1,18 @@
-"""Connections and transactions."""
+"""Transactions, on a schema that is up to date."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import sqlalchemy as sa
 from filelock import FileLock
 
-from tuner_service.errors import InputError, TunerError
+from tuner_service.errors import TunerError
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.settings import Settings
 
+from . import engines
 from .tables import REVISION
 
 _WRITE_LOCK = 0x74756E6572  # "tuner"
@@ -23,11 +22,12 @@ class Database:
     """Opening one brings its schema up to date."""
 
     def __init__(self, url: str) -> None:
-        self.url = _checked(url)
+        self.url = engines.checked_url(url)
+        self._shown = self.url.set(query={}).render_as_string(hide_password=True)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
-        self.engine = _sqlite(self.url) if self.is_sqlite else _postgresql(self.url)
+        self.engine = engines.sqlite(self.url) if self.is_sqlite else engines.postgresql(self.url)
         # Without BEGIN and ROLLBACK, a short read takes half the round trips.
-        self._reader = self.engine if self.is_sqlite else _postgresql(self.url, "AUTOCOMMIT")
+        self._reader = self.engine if self.is_sqlite else engines.postgresql(self.url, "AUTOCOMMIT")
         self._migrate()
 
     @classmethod
@@ -73,11 +73,10 @@ class Database:
     @contextmanager
     def explained(self) -> Iterator[None]:
         """Turns the database's own troubles into a message, without the statement or password."""
-        where = self.url.set(query={}).render_as_string(hide_password=True)
         try:
             yield
         except sa.exc.TimeoutError as error:
-            raise Unavailable(f"database {where}: all connections are busy") from error
+            raise Unavailable(f"database {self._shown}: all connections are busy") from error
         except sa.exc.DatabaseError as error:
             kinds = sa.exc.OperationalError, sa.exc.InternalError
             if not isinstance(error, kinds) and type(error) is not sa.exc.DatabaseError:
@@ -85,7 +84,7 @@ class Database:
             cause = str(error.orig).strip().partition("\n")[0]
             if cause == "disk I/O error":
                 cause += "; is the disk full?"
-            raise Unavailable(f"database {where}: {cause}") from error
+            raise Unavailable(f"database {self._shown}: {cause}") from error
 
     def _migrate(self) -> None:
         with self.read() as db:
@@ -116,43 +115,3 @@ def _revision(db: sa.Connection) -> str | None:
     if not sa.inspect(db).has_table("tuner_revision"):
         return None
     return db.exec_driver_sql("SELECT version_num FROM tuner_revision").scalar()
-
-
-def _checked(text: str) -> sa.URL:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        url = sa.URL.create("unknown")
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return sa.URL.create("sqlite", database=str(Path(str(url.database)).expanduser().resolve()))
-    raise InputError(
-        "TUNER_DATABASE_URL: expected sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
-    )
-
-
-def _sqlite(url: sa.URL) -> sa.Engine:
-    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
-    # The driver would begin transactions too late, at their first write.
-    engine = sa.create_engine(url, connect_args={"isolation_level": None, "timeout": 30})
-
-    @sa.event.listens_for(engine, "connect")
-    def _(connection: sqlite3.Connection, record: Any) -> None:
-        connection.execute("PRAGMA foreign_keys = ON")
-
-    return engine
-
-
-def _postgresql(url: sa.URL, isolation: str = "READ COMMITTED") -> sa.Engine:
-    # Keepalives notice a database host that vanished without closing its connections.
-    patience = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000}
-    arguments = {name: value for name, value in patience.items() if name not in url.query}
-    try:
-        return sa.create_engine(
-            url, isolation_level=isolation, pool_pre_ping=True, connect_args=arguments
-        )
-    except ImportError:
-        raise InputError(
-            "TUNER_DATABASE_URL: PostgreSQL needs `pip install 'tuner-service[postgres]'`"
-        ) from None
