@@ -55,11 +55,12 @@ def test_each_family_of_cards_uses_its_own_matrix_unit(arch, method, kind):
     "change", [{"promote": "lhs"}, {"prefetch_stages": 3}, {"pad_shared": 0}, {"waves_per_eu": 4}]
 )
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
-    deep = layer(in_channels=512)  # A reduction of a few steps is not prefetched.
-    space = space_of(deep, "gfx942")
+    # A reduction of a few steps is not prefetched.
+    conv = layer(in_channels=512) if "prefetch_stages" in change else layer()
+    space = space_of(conv, "gfx942")
     usual = space.points[0]
     assert usual | change in space.points
-    assert built(deep, "gfx942", usual | change).binary != built(deep, "gfx942", usual).binary
+    assert built(conv, "gfx942", usual | change).binary != built(conv, "gfx942", usual).binary
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])

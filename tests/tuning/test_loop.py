@@ -66,7 +66,9 @@ def sabotaged(candidate, fault):
 def inject(monkeypatch, faults):
     def faulty_space(*arguments):
         space, pending = make_space(*arguments), list(faults)
-        sound = space.candidate(space.points[0])
+        # Its kernel writes the output itself, and its operands stay small integers.
+        plain = {"algorithm": "direct", "vector_axis": "width", "im2col": 2}
+        sound = space.candidate(next(p for p in space.points if plain.items() <= p.items()))
 
         def candidate(knobs):
             each = replace(sound, knobs=knobs)
