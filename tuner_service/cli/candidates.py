@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Protocol, runtime_checkable
 
@@ -61,7 +62,10 @@ def command(
     chosen, item = make_target(target), read_one(source, dims)
     space = make_space(item.conv, chosen, split_k or item.split_k or None)
     points = space.points if everything else space.points[: limit or _USUAL_LIMIT]
-    rows = (_row(space, knobs, chosen, specs) for knobs in points)
+    if specs is None and isinstance(space, _Quick):
+        rows = map(space.config, points)
+    else:
+        rows = map(partial(_row, space, chosen, specs), points)
     if as_json:
         print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
     else:
@@ -69,10 +73,10 @@ def command(
         print(f"{len(points):,} of {len(space.points):,} candidates", file=sys.stderr)
 
 
-def _row(space: Space, knobs: Knobs, target: Target, specs: Path | None) -> dict[str, Any]:
-    if specs is None:
-        return space.config(knobs) if isinstance(space, _Quick) else space.candidate(knobs).config
+def _row(space: Space, target: Target, specs: Path | None, knobs: Knobs) -> dict[str, Any]:
     candidate = space.candidate(knobs)
+    if specs is None:
+        return candidate.config
     # Named by its content, so that another problem's specs can go into the same folder.
     spec = Spec(target, candidate.entries)
     folder = specs / spec.digest[:16]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -64,16 +65,15 @@ class Builder:
 
 def read_config(info: Any, gemm: Gemm) -> dict[str, Any]:
     """`gemm` names the M and N loops of the config."""
-    translation = iree_codegen.TranslationInfoAttr(info.translation_info)
+    (pipeline, threads), lowering = _launch(info.translation_info), info.lowering_config
     config: dict[str, Any] = {
-        "pipeline": _inside(translation.pass_pipeline),
+        "pipeline": pipeline,
         **dict.fromkeys(("workgroup", "reduction", "subgroup"), []),  # noqa: RUF024
         **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
-        "workgroup_size": list(translation.workgroup_size),
+        "workgroup_size": list(threads),
     }
-    if not isinstance(info.lowering_config, iree_gpu.LoweringConfigAttr):
-        return config | _levels(info.lowering_config)
-    lowering = info.lowering_config
+    if not isinstance(lowering, iree_gpu.LoweringConfigAttr):
+        return config | _levels(lowering)
     fields = lowering.attributes
     config |= {
         "workgroup": lowering.workgroup_tile_sizes,
@@ -81,17 +81,34 @@ def read_config(info: Any, gemm: Gemm) -> dict[str, Any]:
     }
     for name in ("subgroup", "thread", "padding", "padding_conv", "promote_operands"):
         if name in fields:
-            config[name] = [item.value for item in fields[name]]
+            config[name] = list(_numbers(fields[name]))
     if (mma := lowering.mma_kind) is not None:
-        config["mma_kind"] = _inside(mma)
+        config["mma_kind"], shape = _intrinsic(mma)
         counts = lowering.subgroup_basis[0]
-        for side, loops, unit in zip("mn", (gemm.m, gemm.n), mma.mnk_shape, strict=False):
+        for side, loops, unit in zip("mn", (gemm.m, gemm.n), shape, strict=False):
             config[f"subgroup_{side}_count"] = (
                 _over(counts, loops)
                 if counts
                 else _over(config["workgroup"], loops) // (_over(config["subgroup"], loops) * unit)
             )
     return config
+
+
+# Points share most of their parts, and equal attributes are one object in IREE.
+@lru_cache(maxsize=256)
+def _launch(attribute: Any) -> tuple[str, tuple[int, ...]]:
+    translation = iree_codegen.TranslationInfoAttr(attribute)
+    return _inside(translation.pass_pipeline), tuple(translation.workgroup_size)
+
+
+@lru_cache(maxsize=64)
+def _intrinsic(mma: Any) -> tuple[str, tuple[int, ...]]:
+    return _inside(mma), tuple(mma.mnk_shape)
+
+
+@lru_cache(maxsize=4096)
+def _numbers(array: Any) -> tuple[int, ...]:
+    return tuple(item.value for item in array)
 
 
 def _over(values: Sequence[int], loops: Sequence[int]) -> int:

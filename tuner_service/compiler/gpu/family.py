@@ -30,7 +30,7 @@ class Family:
     """Against other families. With each unit, its points lie e times further apart."""
 
     def knobs(self, row: int) -> Knobs:
-        values = {name: column[row].item() for name, column in self.columns.items()}
+        values = {name: column.item(row) for name, column in self.columns.items()}
         return self.fixed | values | {k: names[values[k]] for k, names in self.labels.items()}
 
     def closest(self, knobs: Knobs, among: int = 2000) -> Knobs:
