@@ -37,7 +37,7 @@ def measure(conv, device, machine, arguments) -> dict:
         raise SystemExit(f"{conv.notation}: the winner differs from PyTorch")
     default_s, tuned_s, torch_s = in_turns([default.seconds, tuned.seconds, timer(call)])
     timed = [trial for trial in trials if trial.median_us]
-    best_so_far = accumulate((trial.median_us for trial in timed), min)
+    best_so_far = list(accumulate((trial.median_us for trial in timed), min))
     return {
         "name": conv.name or conv.notation,
         "gflops": [conv.flops / seconds / 1e9 for seconds in (default_s, tuned_s, torch_s)],
@@ -46,8 +46,9 @@ def measure(conv, device, machine, arguments) -> dict:
         "drift": result["speedup"] / (default_s / tuned_s) - 1,
         "wall_s": wall_s,
         "trials_a_minute": 60 * len(trials) / trials[-1].elapsed_s,
+        # Trials were timed at other moments than oneDNN, so the curve ends at the race's ratio.
         "curve": [
-            (trial.elapsed_s, torch_s * 1e6 / best)
+            (trial.elapsed_s, torch_s / tuned_s * best_so_far[-1] / best)
             for trial, best in zip(timed, best_so_far, strict=True)
         ],
     }
@@ -61,7 +62,7 @@ def draw(runs: dict[str, list[dict]], path: Path) -> None:
             style = "-" if i < 10 else "--"
             panel.step(*zip(*row["curve"], strict=True), style, where="post", label=row["name"])
         panel.axhline(1, color="black", linewidth=0.8)
-        panel.set(title=title, xlabel="tuning time (s)", xscale="log")
+        panel.set(title=title, xlabel="tuning time (s)")
     panels[0].set_ylabel("best trial so far, as a multiple of oneDNN's speed")
     panels[-1].legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
     path.parent.mkdir(parents=True, exist_ok=True)
