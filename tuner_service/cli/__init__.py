@@ -1,5 +1,7 @@
 """The `tuner` command. Each subcommand is the function `command` of one module."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -46,6 +48,7 @@ def _app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last collections would walk every imported module.
     try:
         _app(sys.argv[1:])(prog_name="tuner")
     except BrokenPipeError:
