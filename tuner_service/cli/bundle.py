@@ -9,17 +9,17 @@ import typer
 
 from tuner_service.compiler.targets import KNOWN, make_target
 from tuner_service.errors import InputError
-from tuner_service.files import write_atomically
+from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
 from tuner_service.records import Target
 from tuner_service.runner.bundle import pack
 from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundling import compile_ahead
 
-from .connection import Flags, attach
-from .outputs import check_writable
+from .connection import attach
 from .sources import Dims, SkipInvalid, Sources, read_sources
 from .tables import note
+from .target_options import Flags
 from .winner_cache import named_target
 
 Limit = Annotated[

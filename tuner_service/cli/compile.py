@@ -12,18 +12,15 @@ import typer
 from tuner_service import isolation
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.errors import InputError, TunerError
-from tuner_service.files import write_atomically
+from tuner_service.files import check_writable, write_atomically
 from tuner_service.runner.lock import claim
-from tuner_service.settings import load_settings
 from tuner_service.tuning.models.building import Outcome, build_model, build_untuned
 from tuner_service.tuning.models.loading import open_model
 from tuner_service.tuning.models.user_flags import UserFlags
 
-from .connection import DeviceUri, Flags, TargetName, attach
-from .outputs import check_writable
 from .sources import AsJson, Dims, parse_dims
 from .tables import duration, note, print_json, print_table
-from .winner_cache import named_target, winners_for
+from .target_options import DeviceUri, Flags, TargetName
 
 if TYPE_CHECKING:
     from tuner_service.runner.comparison import Comparison
@@ -66,6 +63,11 @@ def command(
             stack.enter_context, open_model(path, parse_dims(dims), weights=True)
         )
         try:
+            from tuner_service.settings import load_settings
+
+            from .connection import attach
+            from .winner_cache import named_target, winners_for
+
             attached = None if target else attach(device, user.of_target)
             chosen = attached.target if attached else named_target(target or "", user.of_target)
             import_module("tuner_service.compiler.layers")

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
-
-import typer
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tuner_service.client import Client
 from tuner_service.errors import InputError
@@ -26,25 +24,6 @@ if TYPE_CHECKING:
     from tuner_service.tuning.devices import Device
 
 Connection: TypeAlias = "Service | Client"
-
-DeviceUri = Annotated[
-    str | None,
-    typer.Option(
-        "--device",
-        metavar="URI",
-        help="hip://0, cuda://0, vulkan, local-task or local-sync. By default a GPU, else the CPU.",
-    ),
-]
-Flags = Annotated[
-    list[str] | None,
-    typer.Option("--flag", metavar="FLAG", help="An iree-compile flag. It is part of the target."),
-]
-TargetName = Annotated[
-    str | None,
-    typer.Option(
-        "--target", metavar="TARGET", help="A stored target's id, or its architecture's name."
-    ),
-]
 
 
 def connect() -> Connection:

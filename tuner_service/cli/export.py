@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.files import check_writable
+
 from .connection import open_database
-from .outputs import check_writable
 from .tables import note
 
 

@@ -8,9 +8,10 @@ import typer
 from tuner_service.schemas.requests import RevalidationRequest, validated
 
 from .batch_run import place, run_batch
-from .connection import DeviceUri, Flags, TargetName, connect
+from .connection import connect
 from .sources import AsJson
 from .tables import note, print_jobs, print_json
+from .target_options import DeviceUri, Flags, TargetName
 
 
 def command(

@@ -12,7 +12,8 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.runner.standalone import run_bundle
 
 from .bundle import Limit, bundle_target, write_bundle
-from .connection import DeviceUri, attach
+from .connection import attach
+from .target_options import DeviceUri
 
 _LAYER = {"batch": 2, "input_size": 28, "kernel_size": 3, "padding": 1}
 _LAST = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC", "dtype": "f16"}

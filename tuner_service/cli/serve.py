@@ -11,7 +11,7 @@ import typer
 from tuner_service.errors import InputError, TunerError
 from tuner_service.settings import load_settings
 
-from .connection import DeviceUri, Flags
+from .target_options import DeviceUri, Flags
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

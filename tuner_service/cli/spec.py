@@ -9,14 +9,15 @@ import typer
 from tuner_service.client import Client
 from tuner_service.compiler.spec import FILES, Spec
 from tuner_service.errors import InputError
+from tuner_service.files import check_writable
 from tuner_service.schemas.requests import SpecRequest, validated
 from tuner_service.schemas.winners import Accept
 
 from . import connection as remote
-from .connection import DeviceUri, Flags, TargetName
-from .outputs import SpecPath, check_writable, write_spec
+from .outputs import SpecPath, write_spec
 from .sources import AsJson, Dims, SkipInvalid, read_sources
 from .tables import counted, note, print_json
+from .target_options import DeviceUri, Flags, TargetName
 
 
 def command(

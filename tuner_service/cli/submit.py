@@ -7,9 +7,10 @@ import typer
 from tuner_service.records import Options
 
 from . import search_options as search
-from .connection import DeviceUri, Flags, TargetName, connect, submit, target_name
+from .connection import connect, submit, target_name
 from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
 from .tables import batch_line, note, print_json
+from .target_options import DeviceUri, Flags, TargetName
 
 
 def command(

@@ -10,6 +10,7 @@ import typer
 
 from tuner_service.compiler.spec import Spec, spec_for
 from tuner_service.errors import InputError
+from tuner_service.files import check_writable
 from tuner_service.records import Options, Winner
 from tuner_service.tuning.models.loading import kind_of
 from tuner_service.tuning.models.user_flags import UserFlags
@@ -17,10 +18,11 @@ from tuner_service.tuning.models.user_flags import UserFlags
 from . import models
 from . import search_options as search
 from .batch_run import Result, Tuned, place, target_of, tune_all
-from .connection import DeviceUri, Flags, TargetName, connect
-from .outputs import SpecPath, check_writable, write_spec
+from .connection import connect
+from .outputs import SpecPath, write_spec
 from .sources import AsJson, Dims, SkipInvalid, Sources, parse_dims, read_sources
 from .tables import print_jobs, print_json, report_failures
+from .target_options import DeviceUri, Flags, TargetName
 
 
 def command(

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from .connection import DeviceUri, Flags, attach, open_database
+from .connection import attach, open_database
+from .target_options import DeviceUri, Flags
 
 
 def command(
