@@ -40,6 +40,13 @@ def test_the_table_counts_the_whole_space():
     assert f"20 of {len(listed(small, '--target=gfx1100', '--all')):,} " in shown.stderr
 
 
+def test_an_empty_list_says_why():
+    scaling = LAYER | {"in_channels": 1, "out_channels": 1, "kernel_size": 1, "padding": 0}
+    shown = tuner("candidates", json.dumps(scaling), "--target=gfx942")
+    assert not shown.stdout
+    assert "nothing to sum" in shown.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -68,6 +68,8 @@ def command(
         rows = map(partial(_row, space, chosen, specs), points)
     if as_json:
         print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]")
+    elif not points:
+        print("No candidates: IREE finds nothing to sum in this problem", file=sys.stderr)
     else:
         _print_table(list(rows), list(points))
         print(f"{len(points):,} of {len(space.points):,} candidates", file=sys.stderr)
