@@ -20,6 +20,7 @@ def tuner(*arguments, check=True, **options):
     command = [sys.executable, "-m", "tuner_service", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert "Traceback" not in done.stderr, done.stderr
+    assert "nanobind: leaked" not in done.stderr, done.stderr
     if check:
         assert done.returncode == 0, done.stderr
     return done
