@@ -1,11 +1,14 @@
+import gc
 from dataclasses import replace
 from math import prod
 
 import pytest
+from iree.compiler import ir
 
 from tests.gpu.spaces import NCHW, built, first, layer, space_of
 from tuner_service.compiler.build import build
 from tuner_service.compiler.emit import emit
+from tuner_service.compiler.space import make_space
 from tuner_service.compiler.targets import make_target
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, knobs_id
@@ -103,6 +106,17 @@ def test_sm_86_stays_within_its_own_shared_memory():
         return max((k["tile_m"] + k["tile_n"]) * k.get("tile_k", 0) * 2 for k in points)
 
     assert most("sm_86") <= 99 * 1024 < most("sm_80")
+
+
+def test_a_space_that_is_dropped_frees_its_compiler_context():
+    gc.collect()
+    before = ir.Context._get_live_count()
+    space = make_space(layer(), make_target("gfx942"))
+    space.candidate(space.points[0])
+    assert ir.Context._get_live_count() > before
+    del space
+    gc.collect()
+    assert ir.Context._get_live_count() == before
 
 
 def test_a_problem_with_nothing_to_sum_has_no_candidates():

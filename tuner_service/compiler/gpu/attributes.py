@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -63,50 +63,54 @@ class Builder:
             )
 
 
-def read_config(info: Any, gemm: Gemm) -> dict[str, Any]:
-    """`gemm` names the M and N loops of the config."""
-    (pipeline, threads), lowering = _launch(info.translation_info), info.lowering_config
-    config: dict[str, Any] = {
-        "pipeline": pipeline,
-        **dict.fromkeys(("workgroup", "reduction", "subgroup"), []),  # noqa: RUF024
-        **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
-        "workgroup_size": list(threads),
-    }
-    if not isinstance(lowering, iree_gpu.LoweringConfigAttr):
-        return config | _levels(lowering)
-    fields = lowering.attributes
-    config |= {
-        "workgroup": lowering.workgroup_tile_sizes,
-        "reduction": lowering.reduction_tile_sizes,
-    }
-    for name in ("subgroup", "thread", "padding", "padding_conv", "promote_operands"):
-        if name in fields:
-            config[name] = list(_numbers(fields[name]))
-    if (mma := lowering.mma_kind) is not None:
-        config["mma_kind"], shape = _intrinsic(mma)
-        counts = lowering.subgroup_basis[0]
-        for side, loops, unit in zip("mn", (gemm.m, gemm.n), shape, strict=False):
-            config[f"subgroup_{side}_count"] = (
-                _over(counts, loops)
-                if counts
-                else _over(config["workgroup"], loops) // (_over(config["subgroup"], loops) * unit)
-            )
-    return config
+class Reader:
+    """Reads each part once. What it remembers keeps a context alive, so it is not shared."""
+
+    def __init__(self) -> None:
+        self._launch, self._intrinsic = cache(_launch), cache(_intrinsic)
+        self._numbers = cache(_numbers)
+
+    def config(self, info: Any, gemm: Gemm) -> dict[str, Any]:
+        """`gemm` names the M and N loops of the config."""
+        (pipeline, threads), lowering = self._launch(info.translation_info), info.lowering_config
+        config: dict[str, Any] = {
+            "pipeline": pipeline,
+            **dict.fromkeys(("workgroup", "reduction", "subgroup"), []),  # noqa: RUF024
+            **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
+            "workgroup_size": list(threads),
+        }
+        if not isinstance(lowering, iree_gpu.LoweringConfigAttr):
+            return config | _levels(lowering)
+        fields = lowering.attributes
+        config |= {
+            "workgroup": lowering.workgroup_tile_sizes,
+            "reduction": lowering.reduction_tile_sizes,
+        }
+        for name in ("subgroup", "thread", "padding", "padding_conv", "promote_operands"):
+            if name in fields:
+                config[name] = list(self._numbers(fields[name]))
+        if (mma := lowering.mma_kind) is not None:
+            config["mma_kind"], shape = self._intrinsic(mma)
+            counts = lowering.subgroup_basis[0]
+            for side, loops, unit in zip("mn", (gemm.m, gemm.n), shape, strict=False):
+                config[f"subgroup_{side}_count"] = (
+                    _over(counts, loops)
+                    if counts
+                    else _over(config["workgroup"], loops)
+                    // (_over(config["subgroup"], loops) * unit)
+                )
+        return config
 
 
-# Points share most of their parts, and equal attributes are one object in IREE.
-@lru_cache(maxsize=256)
 def _launch(attribute: Any) -> tuple[str, tuple[int, ...]]:
     translation = iree_codegen.TranslationInfoAttr(attribute)
     return _inside(translation.pass_pipeline), tuple(translation.workgroup_size)
 
 
-@lru_cache(maxsize=64)
 def _intrinsic(mma: Any) -> tuple[str, tuple[int, ...]]:
     return _inside(mma), tuple(mma.mnk_shape)
 
 
-@lru_cache(maxsize=4096)
 def _numbers(array: Any) -> tuple[int, ...]:
     return tuple(item.value for item in array)
 

@@ -16,7 +16,7 @@ from tuner_service.records import DEFAULT, Candidate, Knobs, Target
 
 from ..dispatches import Dispatch, find_dispatches
 from ..emit import emit, roots
-from .attributes import Builder, read_config
+from .attributes import Builder, Reader
 from .family import Family, Points
 from .gemm import Gemm, as_written, implicit
 from .hardware import Gpu, describe_gpu
@@ -50,6 +50,7 @@ class OpSpace:
         self, dispatch: Dispatch, target: Target, methods: Methods, split_k: int, most: int
     ) -> None:
         self.dispatch = dispatch
+        self._reader = Reader()
         self._methods: dict[object, tuple[Family, Gemm]] = {}
         for tilings in methods(dispatch, describe_gpu(dispatch, target)):
             if family := tilings.family(split_k, most // _OTHERS_SHARE if self._methods else most):
@@ -63,7 +64,7 @@ class OpSpace:
 
     def config(self, knobs: Knobs) -> dict[str, Any]:
         family, gemm = self._methods[knobs["method"]]
-        return read_config(family.info(knobs), gemm)
+        return self._reader.config(family.info(knobs), gemm)
 
     def info(self, knobs: Knobs) -> Any:
         return self._methods[knobs["method"]][0].info(knobs)
@@ -76,7 +77,7 @@ class OpSpace:
     def _default(self) -> tuple[Family, Gemm]:
         """Word for word, since it may use what no other point does."""
         info, gemm = default_info(self.dispatch)
-        config = read_config(info, gemm)
+        config = self._reader.config(info, gemm)
         knobs = {"pipeline": config["pipeline"], "method": _DEFAULT_METHOD}
         knobs["threads"] = prod(config["workgroup_size"])
         if config["mma_kind"]:
@@ -114,7 +115,7 @@ class GpuSpace:
     def default_config(self) -> dict[str, Any]:
         for dispatch in self._dispatches[1][:1]:
             if dispatch.default_lowering is not None:
-                return read_config(*default_info(dispatch))
+                return Reader().config(*default_info(dispatch))
         return DEFAULT.config
 
     def config(self, knobs: Knobs) -> dict[str, Any]:
