@@ -47,14 +47,8 @@ def _app(arguments: list[str]) -> typer.Typer:
     return app
 
 
-def _skip_last_collections() -> None:
-    """They would walk every imported module. But IREE's runtime reports leaks without them."""
-    if "iree.runtime" not in sys.modules:
-        gc.freeze()
-
-
 def main() -> None:
-    atexit.register(_skip_last_collections)
+    atexit.register(gc.freeze)  # Python's last collections would walk every imported module.
     try:
         _app(sys.argv[1:])(prog_name="tuner")
     except BrokenPipeError:

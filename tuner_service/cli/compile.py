@@ -13,6 +13,7 @@ from tuner_service import isolation
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.errors import InputError, TunerError
 from tuner_service.files import check_writable, write_atomically
+from tuner_service.records import Comparison
 from tuner_service.runner.lock import claim
 from tuner_service.tuning.models.building import Outcome, build_model, build_untuned
 from tuner_service.tuning.models.loading import open_model
@@ -23,7 +24,6 @@ from .tables import duration, note, print_json, print_table
 from .target_options import DeviceUri, Flags, TargetName
 
 if TYPE_CHECKING:
-    from tuner_service.runner.comparison import Comparison
     from tuner_service.tuning.devices import Device
 
 _WORDS = {
@@ -98,14 +98,14 @@ def command(
         write_atomically(output, module.read_bytes())
 
 
-def _compare(device: "Device", modules: tuple[Path, Path], functions: object) -> list["Comparison"]:
+def _compare(device: "Device", modules: tuple[Path, Path], functions: object) -> list[Comparison]:
     with claim([device.found], lambda: None):
         arguments = device.uri, device.target.threads, modules, functions
         function = "tuner_service.runner.comparison:compare"
         return list(isolation.call(function, *arguments, doing="running the model"))
 
 
-def _print_text(outcomes: list[Outcome], comparisons: list["Comparison"]) -> None:
+def _print_text(outcomes: list[Outcome], comparisons: list[Comparison]) -> None:
     if outcomes:
         rows = [
             (o.conv.notation, o.count, f"{o.speedup:.2f}x" if o.speedup else "-", _WORDS[o.status])
@@ -116,7 +116,7 @@ def _print_text(outcomes: list[Outcome], comparisons: list["Comparison"]) -> Non
         print(_verdict(each))
 
 
-def _print_json(outcomes: list[Outcome], comparisons: list["Comparison"]) -> None:
+def _print_json(outcomes: list[Outcome], comparisons: list[Comparison]) -> None:
     def entry(outcome: Outcome) -> dict[str, Any]:
         figures = {name: getattr(outcome, name) for name in ("count", "status", "speedup")}
         return {"key": outcome.conv.key, "problem": outcome.conv.to_json(), **figures}
@@ -126,7 +126,7 @@ def _print_json(outcomes: list[Outcome], comparisons: list["Comparison"]) -> Non
         note(_verdict(each))
 
 
-def _verdict(each: "Comparison") -> str:
+def _verdict(each: Comparison) -> str:
     before, after = each.untuned.median_us, each.tuned.median_us
     return (
         f"{each.function}: {duration(before)} untuned, {duration(after)} tuned "

@@ -2,7 +2,7 @@
 
 from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
 from .module import Module
-from .outcome import Evidence, Timing, Trial, TrialStatus, Winner, WinnerStatus
+from .outcome import Comparison, Evidence, Timing, Trial, TrialStatus, Winner, WinnerStatus
 from .request import Options
 from .target import Backend, Target
 
@@ -10,6 +10,7 @@ __all__ = [
     "DEFAULT",
     "Backend",
     "Candidate",
+    "Comparison",
     "Entry",
     "Evidence",
     "Knobs",

@@ -1,29 +1,18 @@
 """Two builds of one model on the same random input. It runs in a child."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tuner_service.errors import InputError
-from tuner_service.records import Timing
+from tuner_service.records import Comparison
 
 from .cases import EPSILON, random_values
 from .machine import Machine
 from .timing import race
 
 _RACE_S = 2
-
-
-@dataclass(frozen=True)
-class Comparison:
-    function: str
-    difference: float
-    """The largest, relative to the largest magnitude in the untuned output."""
-    tolerance: float
-    untuned: Timing
-    tuned: Timing
 
 
 def compare(
