@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and knowing beforehand that it can be."""
 
 import os
 import uuid
