@@ -6,7 +6,7 @@ from pydantic import SecretStr
 from tests.store.samples import count
 from tests.support import SMALL, tuner
 from tuner_service.api.app import create_app
-from tuner_service.api.limits import MAX_JSON
+from tuner_service.api.body_size import MAX_JSON
 from tuner_service.store import tables
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

@@ -10,7 +10,7 @@ import pytest
 from onnx import parser
 
 from tests.importers.support import cause, items, only, read
-from tuner_service.importers import limits, read_file
+from tuner_service.importers import capacity, read_file
 
 PROBLEM = {"batch": 2, "in_channels": 8, "out_channels": 12, "groups": 2, "stride": 2}
 PROBLEM |= {"input_size": [14, 10], "kernel_size": 3, "padding": 1, "dtype": "f16"}
@@ -103,14 +103,14 @@ def test_tensors_of_2_to_the_34_elements():
 
 def test_an_oversized_file_is_refused_unread(tmp_path):
     with (tmp_path / "big").open("wb") as file:
-        file.truncate(limits.MAX_BYTES + 1)
+        file.truncate(capacity.MAX_BYTES + 1)
     assert "over the limit" in read_file(tmp_path / "big").errors[0].cause
 
 
 def test_limits(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PROBLEMS", 3)
-    monkeypatch.setattr(limits, "MAX_LISTED", 2)
-    monkeypatch.setattr(limits, "MAX_LINE", 100)
+    monkeypatch.setattr(capacity, "MAX_PROBLEMS", 3)
+    monkeypatch.setattr(capacity, "MAX_LISTED", 2)
+    monkeypatch.setattr(capacity, "MAX_LINE", 100)
     assert len(items("conv -n 1\nconv -n 2\nconv -n 3\n" * 5)) == 3
     assert "more than 3 different" in cause("".join(f"conv -n {n}\n" for n in range(1, 9)))
     assert "the line is over 100" in cause("conv -n 1\n" + "x" * 200)

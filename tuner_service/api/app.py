@@ -5,7 +5,7 @@ from starlette.types import ASGIApp
 
 from tuner_service.jobs.service import Service
 
-from . import access, batches, errors, events, fleet, jobs, limits, metrics, problems, winners
+from . import access, batches, body_size, errors, events, fleet, jobs, metrics, problems, winners
 
 
 def create_app(
@@ -37,7 +37,7 @@ def create_app(
         app.include_router(router, include_in_schema=False)
     for path, mounted in (mounts or {}).items():
         app.mount(path, mounted)
-    app.add_middleware(limits.BodyLimit)
+    app.add_middleware(body_size.BodyLimit)
     app.add_middleware(access.Access, settings=service.settings, public=public, sign_in=sign_in)
     app.add_middleware(metrics.Observed, registry=app.state.registry)
     _complete_schema(app)

@@ -9,8 +9,7 @@ from typing import Annotated
 import typer
 
 from tuner_service.errors import InputError
-from tuner_service.importers import Item, Reading, read_file, read_text
-from tuner_service.importers.detect import read_stream
+from tuner_service.importers import Item, Reading, read_file, read_stream, read_text
 from tuner_service.importers.reading import merge_into, printable
 
 Sources = Annotated[

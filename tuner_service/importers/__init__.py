@@ -4,14 +4,15 @@ import io
 import os
 from collections.abc import Mapping
 from functools import partial
+from typing import IO
 
 from tuner_service import isolation
 from tuner_service.errors import TunerError
 
-from .decoding import encoding_of
-from .detect import read_stream
-from .miopen_printer import miopen_command
+from . import registry
+from .miopen.printer import miopen_command
 from .reading import BadLine, Item, Reading
+from .source import Source
 
 __all__ = [
     "BadLine",
@@ -20,11 +21,18 @@ __all__ = [
     "miopen_command",
     "read_bytes",
     "read_file",
+    "read_stream",
     "read_text",
     "read_upload",
 ]
 
 _UPLOAD_TIMEOUT_S = 120
+
+
+def read_stream(
+    stream: IO[bytes], origin: str, dims: Mapping[str, int] | None = None, size: int = 0
+) -> Reading:
+    return registry.read(Source(stream, dims, size), origin)
 
 
 def read_text(text: str, origin: str = "<text>", dims: Mapping[str, int] | None = None) -> Reading:
@@ -37,8 +45,8 @@ def read_bytes(data: bytes, origin: str, dims: Mapping[str, int] | None = None) 
 
 
 def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
-    """For a server: ONNX's native code runs in a child, which can crash or be ended."""
-    if encoding_of(data[: 2**16]):
+    """For a server: native code runs in a child, which can crash or be ended."""
+    if not registry.format_of(Source(io.BytesIO(data))).native:
         return read_bytes(data, origin, dims)
     call = partial(isolation.call, doing="reading it", timeout_s=_UPLOAD_TIMEOUT_S)
     try:

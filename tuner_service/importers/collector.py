@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from tuner_service.errors import InputError
 
-from . import limits
+from . import capacity
 from .reading import BadLine, Item, Reading, merge_into, printable
 
 Entry = TypeVar("Entry")
@@ -43,9 +43,9 @@ class Collector:
             self.fail(line, str(error))
             return str(error)
         items = [Item(merge_into(self._items, i).conv, i.count, i.split_k) for i in items]
-        if len(self._items) > limits.MAX_PROBLEMS:
+        if len(self._items) > capacity.MAX_PROBLEMS:
             raise UnreadableError(
-                f"more than {limits.MAX_PROBLEMS:,} different problems: split the source", line
+                f"more than {capacity.MAX_PROBLEMS:,} different problems: split the source", line
             )
         return items
 
@@ -65,13 +65,13 @@ class Collector:
                 merge_into(self._items, item)
 
     def fail(self, line: int | None, cause: str) -> None:
-        if len(self._errors) < limits.MAX_LISTED:
+        if len(self._errors) < capacity.MAX_LISTED:
             self._errors.append(self._bad_line(line, cause))
         else:
             self._unlisted += 1
 
     def warn(self, line: int | None, cause: str) -> None:
-        if len(self._warnings) < limits.MAX_LISTED:
+        if len(self._warnings) < capacity.MAX_LISTED:
             self._warnings.append(self._bad_line(line, cause))
 
     def finish(self) -> Reading:

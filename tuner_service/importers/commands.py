@@ -7,7 +7,7 @@ from typing import Literal
 
 from tuner_service.errors import InputError
 
-from . import ckprofiler, limits, miopen
+from . import capacity, ckprofiler, miopen
 from .collector import Warn
 from .reading import Item
 
@@ -54,7 +54,7 @@ def find(line: str) -> Sequence[Command]:
     return _find(line)
 
 
-@lru_cache(maxsize=limits.MAX_PROBLEMS)
+@lru_cache(maxsize=capacity.MAX_PROBLEMS)
 def _find_logged(rest: str) -> Sequence[Command]:
     return _find(f"Command [{rest}")
 
@@ -69,7 +69,7 @@ def _find(line: str) -> list[Command]:
         prefix = line[start:begin]
         if start and "#" in line[start - 1 : begin]:
             break
-        text = _arguments(line[begin : begin + limits.MAX_COMMAND + 1], prefix)
+        text = _arguments(line[begin : begin + capacity.MAX_COMMAND + 1], prefix)
         commands.append((dialect, text, _caller(prefix)))
         start = begin + len(text) + 1
     if commands or "-" not in line:
@@ -89,8 +89,8 @@ def parse(command: Command, warn: Warn) -> list[Item]:
     dialect, text, caller = command
     if dialect == "fault":
         raise InputError(text)
-    if len(text) > limits.MAX_COMMAND:
-        raise InputError(f"the command is over {limits.MAX_COMMAND:,} characters")
+    if len(text) > capacity.MAX_COMMAND:
+        raise InputError(f"the command is over {capacity.MAX_COMMAND:,} characters")
     if not (words := text.translate(_PLAIN).rstrip(" \t.,)").split()):
         raise InputError("the command has no arguments")
     if dialect == "ck":

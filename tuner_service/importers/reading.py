@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
 
-from .limits import MAX_COUNT
+from .capacity import MAX_COUNT
 
 
 @dataclass

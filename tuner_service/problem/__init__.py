@@ -3,7 +3,8 @@
 Only `parse` needs pydantic and only `reference` needs NumPy, so neither is imported here.
 """
 
-from .conv import Block, Conv, Direction, Operand
+from .conv import Conv
+from .description import Block, Direction, Operand
 from .dtypes import DType
 from .errors import ProblemError
 from .steps import Step

@@ -1,16 +1,11 @@
 """What makes a convolution possible, and the limits on its size."""
 
-from __future__ import annotations
-
 from math import prod
-from typing import TYPE_CHECKING
 
 from . import layouts, shapes
+from .description import Description
 from .dtypes import is_integer
 from .errors import ProblemError
-
-if TYPE_CHECKING:
-    from .conv import Conv
 
 MAX_ELEMENTS = 2**36
 MAX_SIZE = 2**31 - 1
@@ -27,7 +22,7 @@ _AXIS_MINIMUM = {
 }
 
 
-def check(conv: Conv) -> None:
+def check(conv: Description) -> None:
     _check_numbers(conv)
     _check_types(conv)
     spatial = layouts.spatial_axes(conv.rank)
@@ -47,7 +42,7 @@ def check_range(field: str, value: int, minimum: int) -> None:
         raise ProblemError(field, f"is over the limit of {MAX_SIZE}")
 
 
-def _check_numbers(conv: Conv) -> None:
+def _check_numbers(conv: Description) -> None:
     if not 1 <= conv.rank <= 3:
         raise ProblemError("input_size", f"needs 1 to 3 entries, not {conv.rank}")
     for field in ("batch", "in_channels", "out_channels", "groups"):
@@ -63,7 +58,7 @@ def _check_numbers(conv: Conv) -> None:
             raise ProblemError("groups", f"{conv.groups} does not divide {field} ({channels})")
 
 
-def _check_types(conv: Conv) -> None:
+def _check_types(conv: Description) -> None:
     for field in ("dtype", "filter_dtype"):
         if getattr(conv, field) == "i32":
             raise ProblemError(field, "i32 is an output type only; use f32, f16, bf16 or i8")
@@ -73,7 +68,7 @@ def _check_types(conv: Conv) -> None:
         raise ProblemError("output_dtype", f"{conv.output_dtype} needs i8 operands")
 
 
-def _check_geometry(conv: Conv) -> None:
+def _check_geometry(conv: Description) -> None:
     sides = zip(conv.input_size, conv.pad_left, conv.pad_right, strict=True)
     padded = [sum(sizes) for sizes in sides]
     for i, axis in enumerate(layouts.spatial_axes(conv.rank)):
@@ -87,7 +82,7 @@ def _check_geometry(conv: Conv) -> None:
     _check_elements("input_size", "padded input", conv.batch * conv.in_channels * prod(padded))
 
 
-def _check_blocks(conv: Conv) -> None:
+def _check_blocks(conv: Description) -> None:
     if conv.groups != 1:
         raise ProblemError("groups", "must be 1 when blocks are given")
     if len(conv.blocks) > MAX_BLOCKS:
@@ -104,7 +99,7 @@ def _check_blocks(conv: Conv) -> None:
                 raise ProblemError(field, "lists a channel twice")
 
 
-def _check_operands(conv: Conv) -> None:
+def _check_operands(conv: Description) -> None:
     _check_elements("kernel_size", "filter", prod(conv.shape("w")))
     _check_elements("output_size", "output", prod(conv.shape("y")))
     for field, operand in zip(("input_ops", "filter_ops", "epilogue"), conv.operands, strict=True):

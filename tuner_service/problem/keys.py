@@ -1,20 +1,18 @@
 """Problem keys. They are stored, so what this module returns for a problem never changes."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
 from . import layouts
+from .description import Description
 from .dtypes import default_output
 
-if TYPE_CHECKING:
-    from .conv import Conv
+Described = TypeVar("Described", bound=Description)
 
 
-def simplest(conv: Conv) -> Conv:
+def simplest(conv: Described) -> Described:
     """The same computation on the same memory, without idle G axes or blocks that are groups."""
     changes = {"blocks": (), "groups": len(conv.blocks)} if _blocks_are_groups(conv) else {}
     for field in ("input_layout", "filter_layout", "output_layout"):
@@ -23,7 +21,7 @@ def simplest(conv: Conv) -> Conv:
     return replace(conv, **changes) if changes else conv  # type: ignore[arg-type]
 
 
-def key(conv: Conv) -> str:
+def key(conv: Description) -> str:
     conv = simplest(conv)
     spatial = layouts.spatial_axes(conv.rank)
     form = conv.to_json() | {
@@ -53,7 +51,7 @@ def key(conv: Conv) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _blocks_are_groups(conv: Conv) -> bool:
+def _blocks_are_groups(conv: Description) -> bool:
     count = len(conv.blocks)
     # The flat filter has a grouped filter's memory only if the outputs are its outer axis.
     if not count or (count > 1 and not conv.filter_layout.replace("G", "").startswith("O")):

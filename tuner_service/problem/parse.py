@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from . import checks, layouts, shapes
-from .conv import STEP_FIELDS, Block, Conv, Direction
+from .conv import Conv
+from .description import STEP_FIELDS, Block, Direction
 from .dtypes import DType, default_output
 from .errors import ProblemError
 from .steps import Step, StepOp

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import layouts
-from .conv import Conv, Operand, Role
+from .conv import Conv
+from .description import Operand, Role
 from .dtypes import INTEGER_RANGE, is_integer
 from .steps import ROUNDING_RANGE, Step
 

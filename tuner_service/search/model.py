@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from functools import cache
 from statistics import NormalDist
+from threading import Lock
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
-from .blas import one_thread
 from .features import Features
-from .process import Process
+from .gaussian_process import GaussianProcess
 from .table import Floats, Rows
 
 # The cost is cubic in the trials, so a long run keeps only the most telling ones.
@@ -16,14 +17,16 @@ _FASTEST, _LATEST, _EARLIER, _FAILED, _PENDING = 90, 40, 30, 60, 32
 _SPEED_NOISE, _SUCCESS_NOISE = 0.02, 0.05
 _DOOMED_TO_SAFE = (0.1, 0.5)  # Chances of success between which the discount fades out.
 _RELEARN = 1.12  # The weights are learned again once the trials have grown by this factor.
+_BLAS_LOCK = Lock()  # Its thread count belongs to the whole process.
+_thread_pools = cache(ThreadpoolController)
 
 
 class Model:
     """One process for speed and one for failure, since different knobs decide them."""
 
     def __init__(self, features: Features) -> None:
-        self._speed = Process(features, _SPEED_NOISE)
-        self._success = Process(features, _SUCCESS_NOISE)
+        self._speed = GaussianProcess(features, _SPEED_NOISE)
+        self._success = GaussianProcess(features, _SUCCESS_NOISE)
         self._learned_at = 0
 
     def gains(self, times: Mapping[int, float | None], pending: Sequence[int], at: Rows) -> Floats:
@@ -34,7 +37,8 @@ class Model:
         tried = np.array([*timed, *failed])
         scores = _scores(np.array([times[row] for row in timed]))
         worked = (np.arange(len(tried)) < len(timed)).astype(float)
-        with one_thread():
+        # BLAS workers spin for a while after a call, and would disturb the next kernel's timing.
+        with _BLAS_LOCK, _thread_pools().limit(limits=1, user_api="blas"):
             if len(times) >= self._learned_at * _RELEARN:
                 self._learned_at = len(times)
                 self._speed.learn(tried[: len(timed)], scores)

@@ -10,7 +10,7 @@ from iree.compiler.extras import onnx_importer
 from onnx.external_data_helper import uses_external_data
 
 from tuner_service.errors import InputError
-from tuner_service.importers.onnx_shapes import bind
+from tuner_service.importers.onnx.shapes import bind
 
 _OLDEST_OPSET = 17
 """IREE has no lowering for many ops of earlier ones."""

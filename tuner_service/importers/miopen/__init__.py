@@ -4,11 +4,11 @@ from tuner_service.errors import InputError
 from tuner_service.problem.layouts import spatial_axes
 from tuner_service.problem.parse import parse_problem
 
-from . import geometry
-from .collector import Warn
-from .geometry import Fields
-from .miopen_flags import Flags
-from .reading import Item
+from .. import geometry
+from ..collector import Warn
+from ..geometry import Fields
+from ..reading import Item
+from .flags import Flags
 
 DTYPES = {"conv": "f32", "convfp16": "f16", "convbfp16": "bf16", "convint8": "i8"}
 DIRECTION_BITS = {"fwd": 1, "dgrad": 2, "wgrad": 4}

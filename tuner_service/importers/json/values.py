@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: problems, arrays of them, and what `tuner problems --json` prints."""
+"""The problems in JSON text, each with its line."""
 
 import json
 import re
@@ -8,10 +8,10 @@ from typing import Any
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import parse_problem
 
-from . import commands, limits
-from .collector import Collector, UnreadableError, Warn
-from .decoding import Lines, is_blank_or_comment
-from .reading import Item, counted
+from .. import capacity, commands
+from ..collector import Collector, UnreadableError, Warn
+from ..reading import Item, counted
+from ..source import Lines, is_blank_or_comment
 
 _LISTS = ("problems", "items")
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -67,8 +67,8 @@ def read_document(lines: Lines, collector: Collector) -> None:
     for number, line in lines:
         first = first or number
         parts.append(line)
-        if (size := size + len(line) + 1) > limits.MAX_LINE:
-            cause = f"the JSON document is over {limits.MAX_LINE:,} characters: use JSON Lines"
+        if (size := size + len(line) + 1) > capacity.MAX_LINE:
+            cause = f"the JSON document is over {capacity.MAX_LINE:,} characters: use JSON Lines"
             raise UnreadableError(cause)
     try:
         _read_text(_plain("\n".join(parts)), first, collector)

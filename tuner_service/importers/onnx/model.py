@@ -11,10 +11,10 @@ from onnx import GraphProto, ModelProto, NodeProto
 from tuner_service.errors import InputError
 from tuner_service.problem.checks import MAX_SIZE
 
-from . import onnx_nodes, onnx_shapes
-from .collector import Collector, UnreadableError, Warn
-from .onnx_shapes import Tensor
-from .reading import Item
+from ..collector import Collector, UnreadableError, Warn
+from ..reading import Item
+from . import nodes, shapes
+from .shapes import Tensor
 
 _Node = tuple[NodeProto, Mapping[str, Tensor]]
 
@@ -24,12 +24,12 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
         if not 1 <= size <= MAX_SIZE:
             raise UnreadableError(f"--dim {name}: must be from 1 to {MAX_SIZE}, not {size}")
     model = _load(data)
-    onnx_shapes.drop_weights(model)
+    shapes.drop_weights(model)
     try:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
-        symbols = onnx_shapes.bind(model, dims)
-        model = onnx_shapes.infer(model, trust_declared=symbols <= dims.keys())
+        symbols = shapes.bind(model, dims)
+        model = shapes.infer(model, trust_declared=symbols <= dims.keys())
     except Exception as error:  # ONNX's native code raises errors of many unrelated classes.
         raise UnreadableError(f"not a valid ONNX model: {error}") from None
     for name in sorted(dims.keys() - symbols):
@@ -39,7 +39,7 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
     def parse(entry: _Node, warn: Warn) -> list[Item]:
         node, tensors = entry
         try:
-            return [Item(onnx_nodes.problem(node, tensors, unbound))]
+            return [Item(nodes.problem(node, tensors, unbound))]
         except InputError as error:
             label = node.name or next(iter(node.output), "")
             raise InputError(f"{node.op_type} node {label!r:.100}: {error}") from None
@@ -67,11 +67,11 @@ def _load(data: bytes) -> ModelProto:
 
 
 def _convolutions(graph: GraphProto, outer: ChainMap[str, Tensor]) -> Iterator[_Node]:
-    tensors = outer.new_child(onnx_shapes.tensors(graph))
+    tensors = outer.new_child(shapes.tensors(graph))
     for node in graph.node:
-        if onnx_shapes.is_convolution(node):
+        if shapes.is_convolution(node):
             yield node, tensors
-        for inner in onnx_shapes.subgraphs(node):
+        for inner in shapes.subgraphs(node):
             yield from _convolutions(inner, tensors)
 
 

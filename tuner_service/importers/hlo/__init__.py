@@ -8,14 +8,13 @@ from typing import Any
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import parse_problem
 
-from . import commands
-from . import hlo_readings as readings
-from . import hlo_syntax as syntax
-from .collector import Collector, Warn
-from .geometry import Fields
-from .hlo_readings import Convolution
-from .hlo_syntax import Instruction
-from .reading import Item
+from .. import commands
+from ..collector import Collector, Warn
+from ..geometry import Fields
+from ..reading import Item
+from . import readings, syntax
+from .readings import Convolution
+from .syntax import Instruction
 
 _FUSED = "__cudnn$convBiasActivationForward"
 _TARGETS = {

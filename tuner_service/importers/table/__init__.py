@@ -8,11 +8,13 @@ from unicodedata import normalize
 
 from tuner_service.errors import InputError
 
-from . import commands, table_columns, table_rows
-from .collector import Collector, UnreadableError, Warn
-from .decoding import Lines, is_blank_or_comment
-from .geometry import Fields
-from .reading import Item, counted
+from .. import commands
+from ..collector import Collector, UnreadableError, Warn
+from ..format import Format
+from ..geometry import Fields
+from ..reading import Item, counted
+from ..source import Lines, Source, is_blank_or_comment
+from . import columns, rows
 
 _LATEST_HEADER = 50
 _EMPTY = ("", "-")
@@ -42,7 +44,7 @@ def find_header(head: list[str]) -> Header | None:
         for delimiter in ",;\t| ":
             if delimiter in line and len(line) < 10_000:
                 cells = next(_reader(iter([line]), delimiter))
-                header = Header(number, delimiter, cells, table_columns.fields_of(cells))
+                header = Header(number, delimiter, cells, columns.fields_of(cells))
                 # Any sentence has spaces, so there most of the words must be known.
                 if header.score >= (max(4, 0.7 * len(cells)) if delimiter == " " else 3):
                     headers.append(header)
@@ -50,19 +52,21 @@ def find_header(head: list[str]) -> Header | None:
     return max(real or headers, key=lambda header: header.score, default=None)
 
 
-def read(lines: Lines, header: Header, collector: Collector) -> None:
+def _read(source: Source, collector: Collector) -> None:
+    header = find_header(source.head_lines)
+    assert header
     try:
-        table_columns.check(header.cells, header.fields)
+        columns.check(header.cells, header.fields)
     except InputError as error:
         raise UnreadableError(str(error), header.line) from None
-    columns = zip(header.cells, header.fields, strict=True)
-    if ignored := [cell.strip() for cell, field in columns if cell.strip() and not field]:
+    titled = zip(header.cells, header.fields, strict=True)
+    if ignored := [cell.strip() for cell, field in titled if cell.strip() and not field]:
         collector.warn(header.line, f"ignored columns: {', '.join(ignored)}")
 
     def parse(row: tuple[str, ...], warn: Warn) -> list[Item]:
         return _parse(header, row, warn)
 
-    for number, row in _rows(lines, header, collector):
+    for number, row in _rows(source.lines(), header, collector):
         collector.read_repeated(number, parse, row)
 
 
@@ -115,13 +119,16 @@ def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
         elif field and text not in _EMPTY:
             try:
                 text = text if field == "name" else normalize("NFKC", text)
-                values = table_rows.value_of(field, text, header.delimiter) | values
+                values = rows.value_of(field, text, header.delimiter) | values
             except InputError as error:
                 raise InputError(f"column {title.strip()}: {error}") from None
     command = values.pop("command", None)
     if command is None or "in_channels" in values:
-        return [table_rows.item(values, set(header.fields))]
+        return [rows.item(values, set(header.fields))]
     if not (found := commands.find(command)):
         raise InputError(f"{command!r:.60} is not a MIOpenDriver or ckProfiler command")
     items = [item for each in found for item in commands.parse(each, warn)]
     return [counted(item.conv, values.get("count"), item.split_k) for item in items]
+
+
+FORMAT = Format("a table with a header", lambda source: find_header(source.head_lines), _read)

@@ -7,11 +7,11 @@ from tuner_service.errors import InputError
 from tuner_service.problem.layouts import spatial_axes
 from tuner_service.problem.parse import parse_problem
 
-from . import geometry
-from . import table_cells as cells
-from .geometry import Fields
-from .reading import Item, counted
-from .table_columns import PER_AXIS
+from .. import geometry
+from ..geometry import Fields
+from ..reading import Item, counted
+from . import cells
+from .columns import PER_AXIS
 
 _NUMBERS = ("batch", "in_channels", "out_channels", "groups", "count", "split_k")
 _DEFAULTS = {"stride": 1, "dilation": 1, "pad_left": 0, "pad_right": 0, "output_padding": 0}

@@ -8,9 +8,9 @@ from tuner_service.errors import InputError
 from tuner_service.problem import Conv
 from tuner_service.problem.parse import parse_problem
 
-from . import geometry
-from .geometry import Fields
-from .onnx_shapes import Dim, Tensor
+from .. import geometry
+from ..geometry import Fields
+from .shapes import Dim, Tensor
 
 _DTYPES = {
     TensorProto.FLOAT: "f32",

@@ -10,9 +10,9 @@ from tuner_service.errors import InputError
 from tuner_service.problem import shapes
 from tuner_service.problem.layouts import spatial_axes
 
-from . import geometry
-from .geometry import Fields
-from .hlo_syntax import Shape
+from .. import geometry
+from ..geometry import Fields
+from .syntax import Shape
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from tuner_service.problem import keys
 from tuner_service.problem.layouts import spatial_axes
 from tuner_service.problem.parse import parse_problem
 
-from .collector import Warn
-from .reading import Item
+from ..collector import Warn
+from ..reading import Item
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ _DOUBT = 0.6  # The deviation of the prior on each log weight. A hundred trials 
 _STEPS = 8
 
 
-class Process:
+class GaussianProcess:
     def __init__(self, features: Features, noise: float) -> None:
         """`noise` is the share of the variance that is expected to be chance."""
         self._features = features

@@ -4,9 +4,9 @@ from tuner_service.problem import Conv, Step, keys, shapes
 from tuner_service.problem.dtypes import default_output
 from tuner_service.problem.layouts import spatial_axes
 
-from . import geometry
-from .miopen import AXIS_FLAGS, COUNT_FLAGS, DIRECTION_BITS, DTYPES, LAYOUT_FLAGS
-from .miopen_flags import spelled
+from .. import geometry
+from . import AXIS_FLAGS, COUNT_FLAGS, DIRECTION_BITS, DTYPES, LAYOUT_FLAGS
+from .flags import spelled
 
 
 def miopen_command(conv: Conv) -> str | None:

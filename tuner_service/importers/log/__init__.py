@@ -1,21 +1,23 @@
 """Logs, scripts and dumps: the lines that hold a problem, among any others."""
 
-from . import commands, hlo, json_text, limits
-from .collector import Collector
-from .decoding import COMMENTS, Lines
+from .. import capacity, commands, hlo
+from ..collector import Collector
+from ..format import Format
+from ..json import values
+from ..source import COMMENTS, Lines, Source
 
 # Of POSIX shells, cmd.exe and PowerShell.
 _CONTINUATIONS = ("\\", " ^", " `")
 
 
-def read(lines: Lines, collector: Collector) -> None:
+def _read(source: Source, collector: Collector) -> None:
     module = hlo.Module(collector)
     typed = others = first_other = 0
-    for number, line in _statements(lines):
+    for number, line in _statements(source.lines()):
         if module.take(number, line):
             continue
-        if line[0] == "{" and json_text.looks_like_problem(line):
-            json_text.read_line(number, line, collector)
+        if line[0] == "{" and values.looks_like_problem(line):
+            values.read_line(number, line, collector)
             continue
         found = commands.find(line)
         for command in found:
@@ -39,7 +41,7 @@ def _statements(lines: Lines) -> Lines:
         if not line or line.startswith(COMMENTS):
             continue
         if pending:
-            if len(pending) > limits.MAX_COMMAND or commands.starts_in(line):
+            if len(pending) > capacity.MAX_COMMAND or commands.starts_in(line):
                 yield start, pending
             else:
                 number, line = start, f"{pending} {line}"
@@ -50,3 +52,6 @@ def _statements(lines: Lines) -> Lines:
             yield number, line
     if pending:
         yield start, pending
+
+
+FORMAT = Format("MIOpenDriver or ckProfiler commands, XLA HLO", lambda source: True, _read)

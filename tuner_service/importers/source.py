@@ -3,11 +3,11 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
 from typing import IO, Any
 
-from . import limits
+from . import capacity
 from .collector import UnreadableError
 
 Lines = Iterator[tuple[int, str]]
@@ -34,29 +34,42 @@ def _as_cp1252(error: Any) -> tuple[str, int]:
 codecs.register_error(_FALLBACK, _as_cp1252)
 
 
-def check_size(size: int) -> None:
-    if size > limits.MAX_BYTES:
-        raise UnreadableError(f"the source is over the limit of {limits.MAX_BYTES:,} bytes")
-
-
 class Source(io.RawIOBase):
     """A stream whose start can be looked at before it is read. Pipes cannot seek."""
 
-    def __init__(self, stream: IO[bytes]) -> None:
+    def __init__(
+        self, stream: IO[bytes], dims: Mapping[str, int] | None = None, size: int = 0
+    ) -> None:
+        """`size`, where it is known, lets a source over the limit be refused unread."""
+        self.dims = dims or {}
         self.head = stream.read(2**16)
+        self.encoding = encoding_of(self.head)
         self._start = io.BytesIO(self.head)
         self._rest = stream
-        self._size = 0
+        self._size = size
+        self._read = 0
+
+    def check_size(self) -> None:
+        if max(self._size, self._read) > capacity.MAX_BYTES:
+            raise UnreadableError(f"the source is over the limit of {capacity.MAX_BYTES:,} bytes")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         data = self._start.read(len(buffer)) or self._rest.read(len(buffer))
-        self._size += len(data)
-        check_size(self._size)
+        self._read += len(data)
+        self.check_size()
         buffer[: len(data)] = data
         return len(data)
+
+    @cached_property
+    def head_lines(self) -> list[str]:
+        """The first of `lines`, and none unless it is text. The last one may be cut short."""
+        return [line for _, line in Source(io.BytesIO(self.head)).lines()]
+
+    def lines(self) -> Lines:
+        return _lines(self, self.encoding) if self.encoding else iter(())
 
 
 def encoding_of(head: bytes) -> str | None:
@@ -73,19 +86,13 @@ def encoding_of(head: bytes) -> str | None:
     return None if len(_CONTROL.findall(head.replace(b"\0\0", b""))) > len(head) / 20 else "utf-8"
 
 
-def head_lines(source: Source, encoding: str) -> list[str]:
-    """The first of `lines`. The last one may be cut short."""
-    start = Source(io.BytesIO(source.head))
-    return [line for _, line in lines(start, encoding)]
-
-
-def lines(source: Source, encoding: str) -> Lines:
+def _lines(source: Source, encoding: str) -> Lines:
     # Among line feeds, a lone carriage return is a progress bar and starts no new line.
     newline = "\n" if "\n" in source.head.decode(encoding, _FALLBACK).rstrip() else None
     text = io.TextIOWrapper(io.BufferedReader(source, 2**16), encoding, _FALLBACK, newline)
-    for number, line in enumerate(iter(partial(text.readline, limits.MAX_LINE + 1), ""), 1):
-        if len(line) > limits.MAX_LINE:
-            raise UnreadableError(f"the line is over {limits.MAX_LINE:,} characters", number)
+    for number, line in enumerate(iter(partial(text.readline, capacity.MAX_LINE + 1), ""), 1):
+        if len(line) > capacity.MAX_LINE:
+            raise UnreadableError(f"the line is over {capacity.MAX_LINE:,} characters", number)
         if not line.isascii() or "\x1b" in line or "\0" in line or "\x1a" in line:
             line = _INVISIBLE.sub("", line)
         yield number, "" if "```" in line and _FENCE.fullmatch(line) else line.rstrip("\r\n")

@@ -9,7 +9,7 @@ from typing import cast
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
-from . import onnx_folding
+from . import folding
 
 Dim = int | str | None
 Tensor = tuple[int, list[Dim] | None]
@@ -37,7 +37,7 @@ def drop_weights(model: ModelProto) -> None:
     for graph in graphs(model.graph):
         constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
         for tensor in *graph.initializer, *constants:
-            if prod(tensor.dims) > onnx_folding.LARGEST:
+            if prod(tensor.dims) > folding.LARGEST:
                 for data in "raw_data", "float_data", "int32_data", "int64_data", "double_data":
                     tensor.ClearField(data)
 
@@ -78,7 +78,7 @@ def infer(model: ModelProto, trust_declared: bool) -> ModelProto:
 def _infer_and_fold(model: ModelProto) -> ModelProto:
     for _ in range(_ROUNDS):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        if not _has_open_convolution(model) or not onnx_folding.fold(model, _static(model.graph)):
+        if not _has_open_convolution(model) or not folding.fold(model, _static(model.graph)):
             break
     return model
 

@@ -1,0 +1,35 @@
+"""The formats, and the choice among them by a source's content."""
+
+from . import foreign, json, log, onnx, table
+from .collector import Collector, UnreadableError
+from .format import Format
+from .reading import BadLine, Reading
+from .source import Source
+
+FORMATS = [
+    onnx.FORMAT,
+    json.FORMAT,
+    table.FORMAT,
+]
+"""The first that recognises a source reads it. What none recognises is read as a log."""
+
+
+def format_of(source: Source) -> Format:
+    return next((each for each in FORMATS if each.recognises(source)), log.FORMAT)
+
+
+def read(source: Source, origin: str) -> Reading:
+    collector = Collector(origin)
+    try:
+        source.check_size()
+        if cause := foreign.refusal(source):
+            raise UnreadableError(cause)
+        format_of(source).read(source, collector)
+    except UnreadableError as error:
+        return collector.abandon(error)
+    reading = collector.finish()
+    if not reading.items and not reading.errors:
+        *names, last = (each.name for each in (log.FORMAT, *FORMATS))
+        cause = f"no convolution found: expected {', '.join(names)}, or {last}"
+        reading.errors.append(BadLine(origin, None, cause))
+    return reading
