@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tuner_service.backends import make_target
+from tuner_service.backends.gpu import prior
+from tuner_service.backends.gpu.attributes import Builder
+from tuner_service.backends.gpu.hardware import describe_gpu
+from tuner_service.backends.gpu.mma import mma_tilings
 from tuner_service.compiler.dispatches import find_dispatches
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.gpu import prior
-from tuner_service.compiler.gpu.attributes import Builder
-from tuner_service.compiler.gpu.hardware import describe_gpu
-from tuner_service.compiler.gpu.mma import mma_tilings
-from tuner_service.compiler.targets import make_target
 from tuner_service.problem.parse import parse_problem
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -19,13 +19,11 @@ from statistics import median
 
 from gpu_prior import DATA, held_out, winners
 
-from tuner_service.compiler.build import build
+from tuner_service.backends import build, make_space, make_target
+from tuner_service.backends.devices import attach
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.space import make_space
-from tuner_service.compiler.targets import make_target
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Options, Trial
-from tuner_service.tuning.devices import attach
 from tuner_service.tuning.loop import tune
 
 NHWC = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}

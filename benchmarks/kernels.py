@@ -15,10 +15,10 @@ from commands import DATA, trials_of, tuner
 from matplotlib.figure import Figure
 from rivals import agreement, in_turns, pytorch, rebuilt, timer, without_specs
 
+from tuner_service.backends.devices import attach
 from tuner_service.importers import read_file
 from tuner_service.runner.cases import make_case
 from tuner_service.runner.machine import Machine
-from tuner_service.tuning.devices import attach
 
 
 def measure(conv, device, machine, arguments) -> dict:

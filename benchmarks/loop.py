@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from tuner_service.backends.devices import attach
 from tuner_service.jobs.local import local_run
 from tuner_service.jobs.service import Service
-from tuner_service.runner.process import Runner
+from tuner_service.runner.runner import Runner
 from tuner_service.schemas.requests import BatchRequest
 from tuner_service.settings import Settings
 from tuner_service.tuning import session
-from tuner_service.tuning.devices import attach
 
 LAYER = {"in_channels": 256, "out_channels": 256, "input_size": 14, "kernel_size": 3, "padding": 1}
 

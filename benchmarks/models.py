@@ -16,20 +16,18 @@ from commands import tuner
 from networks import NETWORKS, export
 from rivals import agreement, in_turns, timer
 
-from tuner_service.compiler.space import make_space
-from tuner_service.compiler.spec import spec_for
-from tuner_service.compiler.targets import make_target
+from tuner_service.backends import make_space, make_target, spec_for
+from tuner_service.backends.devices import attach
 from tuner_service.jobs.service import Service
+from tuner_service.models.building import build_model
+from tuner_service.models.loading import open_model
+from tuner_service.models.user_flags import UserFlags
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Evidence, Timing, Winner
 from tuner_service.records.outcome import new_id
 from tuner_service.runner.machine import Machine
 from tuner_service.settings import Settings
 from tuner_service.store import problems, sql, winners
-from tuner_service.tuning.devices import attach
-from tuner_service.tuning.models.building import build_model
-from tuner_service.tuning.models.loading import open_model
-from tuner_service.tuning.models.user_flags import UserFlags
 
 BUDGETS = {"resnet18": 600, "mobilenet_v2": 200, "unet": 60}
 HERE = "--device", "local-sync"

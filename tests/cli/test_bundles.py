@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import SMALL, require, tuner
+from tuner_service.backends.devices import attached
 from tuner_service.compiler.invoke import run_compiler
-from tuner_service.tuning.devices import attached
 
 PROBLEM = json.dumps(
     SMALL | {"input_layout": "NHWC", "filter_layout": "HWIO", "output_layout": "NHWC"}

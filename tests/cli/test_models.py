@@ -11,15 +11,14 @@ from tests.cli import models
 from tests.compiler.running import machine
 from tests.problems import random_problem
 from tests.support import conv, tuner
+from tuner_service.backends import make_space, make_target
 from tuner_service.compiler.emit import emit, roots
-from tuner_service.compiler.space import make_space
-from tuner_service.compiler.targets import make_target
 from tuner_service.importers import read_file
+from tuner_service.models import budget
+from tuner_service.models.building import build_model
+from tuner_service.models.loading import open_model
+from tuner_service.models.user_flags import UserFlags
 from tuner_service.records import Evidence, Timing, Winner
-from tuner_service.tuning.models import budget
-from tuner_service.tuning.models.building import build_model
-from tuner_service.tuning.models.loading import open_model
-from tuner_service.tuning.models.user_flags import UserFlags
 
 CPU = make_target("cpu")
 HERE = "--device", "local-sync"

@@ -1,8 +1,7 @@
 from functools import cache
 
-from tuner_service.compiler.build import build
+from tuner_service.backends import build, make_target
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.targets import make_target
 from tuner_service.records import DEFAULT, Module
 from tuner_service.runner.cases import make_case
 from tuner_service.runner.machine import Machine

@@ -7,13 +7,10 @@ from functools import cache
 import pytest
 
 from tests.support import conv
-from tuner_service.compiler.build import build
+from tuner_service.backends import build, make_space, make_spec, make_target, spec_for
 from tuner_service.compiler.dispatches import annotate
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
-from tuner_service.compiler.space import make_space
-from tuner_service.compiler.spec import Spec, spec_for
-from tuner_service.compiler.targets import make_target
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, Candidate, Evidence, Module, Timing, Winner
 
@@ -95,7 +92,7 @@ def test_an_epilogue_does_not_stop_a_match():
 
 def test_pooling_and_matmuls_compile_as_without_it(tmp_path):
     entries = [entry for candidate in both_kinds(conv()) for entry in candidate.entries]
-    flags = Spec(CPU, entries).write(tmp_path)
+    flags = make_spec(CPU, entries).write(tmp_path)
     assert configured(OTHER_OPS, flags) == configured(OTHER_OPS, CPU.flags)
 
 
@@ -129,7 +126,7 @@ def test_a_resumed_compile_gives_the_same_kernels(tmp_path):
     problem, target = conv(dtype="f16", in_channels=32), make_target("sm_80")
     space = make_space(problem, target)
     candidate = space.candidate(space.points[0])
-    flags = Spec(target, candidate.entries).write(tmp_path)
+    flags = make_spec(target, candidate.entries).write(tmp_path)
     dump = f"--iree-hal-dump-executable-binaries-to={tmp_path / 'ptx'}"
     run_compiler([*flags, dump, f"-o={tmp_path / 'stock.vmfb'}"], source=emit(problem))
     kernels = [path.read_bytes() for path in (tmp_path / "ptx").iterdir()]
@@ -174,7 +171,7 @@ module @mine attributes {transform.with_named_sequence,
 }
 """
     (entry,) = both_kinds(conv())[ours].entries
-    flags = Spec(CPU, [entry]).merged_with(theirs).write(tmp_path)
+    flags = make_spec(CPU, [entry]).merged_with(theirs).write(tmp_path)
     both = configured(OTHER_OPS.replace("@main", "@other") + emit(conv()), flags)
     assert entry.marker in both
     assert "vector_common_parallel = [2, 16, 0]" in both
@@ -185,4 +182,4 @@ module @mine attributes {transform.with_named_sequence,
 )
 def test_what_is_no_spec_is_not_merged(text):
     with pytest.raises(InputError, match="spec to merge"):
-        Spec(CPU, []).merged_with(text)
+        make_spec(CPU, []).merged_with(text)

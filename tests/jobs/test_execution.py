@@ -7,7 +7,8 @@ import pytest
 
 from tests.store.samples import store_winner, winner
 from tests.support import SMALL, conv
-from tuner_service.compiler.space import make_space
+from tuner_service.backends import make_space
+from tuner_service.backends.devices import attach
 from tuner_service.jobs import execution
 from tuner_service.jobs.local import local_run
 from tuner_service.records import Candidate
@@ -18,7 +19,6 @@ from tuner_service.schemas.requests import (
     SpecRequest,
 )
 from tuner_service.store import trials, winners
-from tuner_service.tuning.devices import attach
 
 sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 

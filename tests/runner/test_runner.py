@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 
 from tests.support import conv
-from tuner_service.compiler.build import build
+from tuner_service.backends import build, make_target
+from tuner_service.backends.devices import select
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.targets import make_target
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, Timing
 from tuner_service.runner import timing
 from tuner_service.runner.cases import make_case
-from tuner_service.runner.probe import describe, select
-from tuner_service.runner.process import Runner
+from tuner_service.runner.runner import Runner
 from tuner_service.runner.trials import run_trial
 
 
@@ -64,18 +63,6 @@ def test_a_race_takes_turns():
 def test_a_clear_loser_is_dropped_early():
     assert timing.time_trial(lambda calls: 0.002, 0.002, best_s=0.001).samples == 2
     assert timing.time_trial(lambda calls: 0.001, 0.001, best_s=0.001).samples == 9
-
-
-@pytest.mark.parametrize(
-    ("driver", "info", "arch"),
-    [
-        ("hip", "- gpu-compute-capability: 9.4\n- gpu-arch-name: gfx942:sramecc+:xnack-", "gfx942"),
-        ("cuda", "- gpu-compute-capability: 9.0\n- driver-max-cuda-version: 12.4", "sm_90"),
-    ],
-)
-def test_the_architecture_comes_from_the_driver(driver, info, arch):
-    found = describe(driver, 1, {"name": "Some GPU", "path": "GPU-1"}, info)
-    assert (found.uri, found.arch, found.model) == (f"{driver}://1", arch, "Some GPU")
 
 
 @pytest.mark.parametrize(("uri", "cause"), [("tpu", "unknown driver"), ("local-sync://7", "no ")])

@@ -8,9 +8,9 @@ from tests.store.samples import TARGET, count, store_winner, submit, trial, winn
 from tests.support import SMALL, conv, tuner
 from tuner_service.errors import InputError
 from tuner_service.jobs.importing import import_file
-from tuner_service.runner.standalone import RESULTS_HEADER
 from tuner_service.store import export, tables, transitions, trials, winners
 from tuner_service.store.database import Database
+from tuner_service.tuning.standalone import RESULTS_HEADER
 
 
 def exported(database):

@@ -7,12 +7,12 @@ import psutil
 import pytest
 
 from tests.support import conv, require
-from tuner_service.compiler.space import make_space
+from tuner_service.backends import make_space
+from tuner_service.backends.devices import attach, attached
 from tuner_service.errors import TunerError
 from tuner_service.records import DEFAULT, Options
 from tuner_service.runner.lock import claim
 from tuner_service.tuning import loop, session
-from tuner_service.tuning.devices import attach, attached
 from tuner_service.tuning.loop import History, Stopped, tune
 
 # IREE's default leaves grouped convolutions scalar, so any candidate beats it beyond all noise.

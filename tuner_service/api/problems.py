@@ -8,6 +8,7 @@ from fastapi import APIRouter, Form, UploadFile
 from pydantic import ConfigDict, Field
 
 from tuner_service import importers
+from tuner_service.backends import isolated
 from tuner_service.errors import InputError
 from tuner_service.jobs.reading import read_problems
 from tuner_service.records import Knobs
@@ -15,7 +16,6 @@ from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import CandidatesRequest
-from tuner_service.tuning import offline
 
 router = APIRouter(prefix="/v1", tags=["problems"])
 _compilers = threading.Semaphore(2)
@@ -87,7 +87,7 @@ def list_candidates(request: CandidatesRequest) -> Page[CandidateView]:
     if not _compilers.acquire(timeout=30):
         raise Unavailable("the compiler is busy with other requests")
     try:
-        found = offline.candidates(conv, request.target, request.limit)
+        found = isolated.candidates(conv, request.target, request.limit)
     finally:
         _compilers.release()
     return Page[CandidateView](items=[CandidateView(**c.config, knobs=c.knobs) for c in found])

@@ -18,8 +18,8 @@ from .search_options import Work, batch_request
 from .tables import note
 
 if TYPE_CHECKING:
+    from tuner_service.backends.devices import Device
     from tuner_service.jobs.service import Service
-    from tuner_service.tuning.devices import Device
 
 
 @dataclass(frozen=True)

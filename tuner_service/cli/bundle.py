@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tuner_service.compiler.targets import KNOWN, make_target
+from tuner_service.backends import architectures, make_target
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
 from tuner_service.records import Target
-from tuner_service.runner.bundle import pack
 from tuner_service.schemas.errors import NotFound
+from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
 
 from .connection import attach
@@ -49,12 +49,12 @@ def bundle_target(name: str, flags: Sequence[str]) -> Target:
         # Like `cpu`, it means this machine's: a profile is needed, and the name gives none.
         with suppress(InputError):
             return attach(name, ()).target
-    if name in KNOWN:
+    if name in architectures():
         return make_target(name, flags=flags)
     try:
         return named_target(name, flags)
     except NotFound:
-        known = ", ".join(KNOWN)
+        known = ", ".join(architectures())
         raise InputError(f"target: {name[:80]!r} is no stored id, and none of {known}") from None
 
 

@@ -9,11 +9,9 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 
 import typer
 
-from tuner_service.compiler.space import Space, make_space
-from tuner_service.compiler.spec import Spec
-from tuner_service.compiler.targets import make_target
+from tuner_service.backends import Space, make_space, make_spec, make_target
 from tuner_service.errors import InputError
-from tuner_service.records import Knobs, Target
+from tuner_service.records import Knobs, Pins, Target
 
 from .sources import AsJson, Dims, read_one
 
@@ -60,7 +58,7 @@ def command(
     if specs and specs.exists() and not specs.is_dir():
         raise InputError(f"--specs: {specs} is not a folder")
     chosen, item = make_target(target), read_one(source, dims)
-    space = make_space(item.conv, chosen, split_k or item.split_k or None)
+    space = make_space(item.conv, chosen, Pins(split_k or item.split_k or None))
     points = space.points if everything else space.points[: limit or _USUAL_LIMIT]
     if specs is None and isinstance(space, _Quick):
         rows = map(space.config, points)
@@ -80,7 +78,7 @@ def _row(space: Space, target: Target, specs: Path | None, knobs: Knobs) -> dict
     if specs is None:
         return candidate.config
     # Named by its content, so that another problem's specs can go into the same folder.
-    spec = Spec(target, candidate.entries)
+    spec = make_spec(target, candidate.entries)
     folder = specs / spec.digest[:16]
     folder.mkdir(parents=True, exist_ok=True)
     return candidate.config | {"compile_flags": spec.write(folder)}

@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tuner_service import isolation
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.errors import InputError, TunerError
 from tuner_service.files import check_writable, write_atomically
+from tuner_service.models.building import Outcome, build_model, build_untuned
+from tuner_service.models.loading import open_model
+from tuner_service.models.user_flags import UserFlags
+from tuner_service.process import isolation
 from tuner_service.records import Comparison
 from tuner_service.runner.lock import claim
-from tuner_service.tuning.models.building import Outcome, build_model, build_untuned
-from tuner_service.tuning.models.loading import open_model
-from tuner_service.tuning.models.user_flags import UserFlags
 
 from .sources import AsJson, Dims, parse_dims
 from .tables import duration, note, print_json, print_table
 from .target_options import DeviceUri, Flags, TargetName
 
 if TYPE_CHECKING:
-    from tuner_service.tuning.devices import Device
+    from tuner_service.backends.devices import Device
 
 _WORDS = {
     "applied": "applied",

@@ -20,8 +20,8 @@ from tuner_service.schemas.winners import Lookup, SpecView, WinnerView
 from tuner_service.settings import load_settings
 
 if TYPE_CHECKING:
+    from tuner_service.backends.devices import Device
     from tuner_service.jobs.service import Service
-    from tuner_service.tuning.devices import Device
 
 Connection: TypeAlias = "Service | Client"
 
@@ -46,7 +46,7 @@ def open_database() -> "Service":
 
 
 def attach(uri: str | None, flags: Sequence[str] | None) -> "Device":
-    from tuner_service.tuning import devices
+    from tuner_service.backends import devices
 
     return devices.attach(uri, flags or ())
 

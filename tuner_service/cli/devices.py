@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from tuner_service.backends.devices import attached, preferred, target_of
 from tuner_service.errors import InputError
-from tuner_service.runner.probe import Found
-from tuner_service.tuning.devices import attached, preferred, target_of
+from tuner_service.runner.drivers import Found
 
 from .sources import AsJson
 from .tables import print_json, print_table

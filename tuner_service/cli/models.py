@@ -8,11 +8,11 @@ from pathlib import Path
 from tuner_service.errors import InputError
 from tuner_service.importers import Item
 from tuner_service.importers.reading import merge_into
+from tuner_service.models import budget
+from tuner_service.models.loading import open_model
+from tuner_service.models.user_flags import UserFlags
 from tuner_service.records import Options, Target
-from tuner_service.records.request import MAX_BUDGET_S
-from tuner_service.tuning.models import budget
-from tuner_service.tuning.models.loading import open_model
-from tuner_service.tuning.models.user_flags import UserFlags
+from tuner_service.records.options import MAX_BUDGET_S
 
 from .batch_run import Tuned
 from .search_options import Work

@@ -9,7 +9,7 @@ import typer
 from tuner_service.errors import InputError
 from tuner_service.importers import Item
 from tuner_service.problem.parse import parse_problem
-from tuner_service.runner.standalone import run_bundle
+from tuner_service.tuning.standalone import run_bundle
 
 from .bundle import Limit, bundle_target, write_bundle
 from .connection import attach

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.backends import make_spec
 from tuner_service.client import Client
-from tuner_service.compiler.spec import FILES, Spec
+from tuner_service.compiler.spec import FILES
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable
 from tuner_service.schemas.requests import SpecRequest, validated
@@ -54,7 +55,7 @@ def command(
     if not isinstance(connection, Client) and not connection.targets():
         raise InputError("nothing has been tuned yet: run `tuner tune` first")
     view = remote.spec(connection, request)
-    spec = Spec(connection.target(view.target).to_record(), view.entries or [])
+    spec = make_spec(connection.target(view.target).to_record(), view.entries or [])
     spec = spec if theirs is None else spec.merged_with(theirs)
     compile_flags = write_spec(spec, output)
     if items and view.winners < len(items):

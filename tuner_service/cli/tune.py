@@ -8,12 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from tuner_service.compiler.spec import Spec, spec_for
+from tuner_service.backends import spec_for
+from tuner_service.compiler.spec import Spec
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable
+from tuner_service.models.loading import kind_of
+from tuner_service.models.user_flags import UserFlags
 from tuner_service.records import Options, Winner
-from tuner_service.tuning.models.loading import kind_of
-from tuner_service.tuning.models.user_flags import UserFlags
 
 from . import models
 from . import search_options as search

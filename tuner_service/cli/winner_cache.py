@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tuner_service.compiler.targets import KNOWN, make_target
+from tuner_service.backends import architectures, make_target
 from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.problem import Conv
@@ -26,7 +26,7 @@ def named_target(name: str, flags: Sequence[str]) -> Target:
     except (Unavailable, NotFound) as error:
         if isinstance(error, Unavailable) and (kept := _load("target", name)):
             target = Target.from_json(kept)
-        elif name in KNOWN:
+        elif name in architectures():
             return make_target(name, flags=flags)
         else:
             raise

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from tuner_service.compiler.spec import Spec
+from tuner_service.backends import make_spec
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.schemas.base import MAX_PAGE, Page
@@ -125,7 +125,9 @@ class Client:
     ) -> list[str]:
         """To a file or into a folder. Returns all the flags that `iree-compile` needs for it."""
         view = self.spec(problems, target, batch=batch, accept=accept, entries=True)
-        return Spec(self.target(view.target).to_record(), view.entries or []).write_as(Path(path))
+        return make_spec(self.target(view.target).to_record(), view.entries or []).write_as(
+            Path(path)
+        )
 
     def revalidate(
         self,

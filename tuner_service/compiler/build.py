@@ -12,8 +12,10 @@ from pathlib import Path
 from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
 
 from .invoke import CompileError, CompileTimeout, run_compiler
-from .resources import resources
 from .spec import Spec
+
+Resources = Callable[[Sequence[Path], bytes, Target], dict[str, int]]
+"""From the kernels' files and the module: a thread's `registers` and `spills`, `shared_memory`."""
 
 DUMP_CONFIGS = "--iree-hal-dump-executable-configurations-to"
 _CACHED_PHASE = "executable-sources"
@@ -22,8 +24,9 @@ _LOWERING = re.compile(r"lowering_config = (#\w+\.lowering_config<.*?>), transla
 
 def build(
     source: str,
-    target: Target,
+    spec: Spec,
     candidate: Candidate,
+    resources: Resources,
     *,
     repeat: int = 1,
     scratch: Path | None = None,
@@ -31,14 +34,13 @@ def build(
     cancelled: Callable[[], bool] = lambda: False,
 ) -> Module | Trial:
     """A failure is a trial with its reason. `repeat` runs each dispatch so often in one call."""
-    started = time.monotonic()
+    started, target = time.monotonic(), spec.target
 
     def failed(status: TrialStatus, message: str) -> Trial:
         return Trial(candidate.knobs, status, message=message, compile_s=time.monotonic() - started)
 
     folder = Path(tempfile.mkdtemp(prefix="tuner-", dir=scratch))
     try:
-        spec = Spec(target, candidate.entries)
         spec.write(folder)
         # Paths end up in the binaries, so relative ones let equal kernels have equal digests.
         arguments = [
@@ -60,7 +62,7 @@ def build(
         vmfb = (folder / "module.vmfb").read_bytes()
         binaries = sorted(folder.glob("binaries/*"))
         digest = hashlib.sha256(b"".join(map(Path.read_bytes, binaries)) or vmfb).hexdigest()[:16]
-        used = resources(binaries, vmfb, target.arch)
+        used = resources(binaries, vmfb, target)
         return Module(candidate, vmfb, digest, time.monotonic() - started, repeat, used)
     except CompileTimeout as error:
         return failed("timeout", str(error))

@@ -9,8 +9,8 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from tuner_service import children
 from tuner_service.errors import TunerError
+from tuner_service.process import children
 
 _POLL_S = 0.1
 

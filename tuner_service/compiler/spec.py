@@ -20,6 +20,9 @@ FILES: dict[Stage, str] = {"codegen": "spec.mlir", "preprocessing": "spec.prepro
 OP = "!transform.any_op"
 
 _ENTRY_POINT = "@__kernel_config"
+TUNING_SPEC_FLAG = "--iree-codegen-tuning-spec-path={}"
+LIBRARY_FLAG = f"--iree-codegen-transform-dialect-library={{}}{_ENTRY_POINT}"
+"""For the back ends that ignore the other flag without a word."""
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]|\\.)*"')
 
 
@@ -27,6 +30,8 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]|\\.)*"')
 class Spec:
     target: Target
     entries: Sequence[Entry]
+    flag: str
+    """The one that applies a codegen spec on this target."""
     user_spec: str = ""
 
     @cached_property
@@ -66,14 +71,10 @@ class Spec:
         return replace(self, user_spec=user_spec)
 
     def _flags(self, paths: dict[str, Path]) -> list[str]:
-        flags, codegen = list(self.target.flags), paths[FILES["codegen"]]
-        if self.target.backend in ("cpu", "hip"):
-            flags.append(f"--iree-codegen-tuning-spec-path={codegen}")
-        elif "@" in str(codegen):
+        codegen = paths[FILES["codegen"]]
+        if "@" in self.flag and "@" in str(codegen):
             raise InputError(f"{codegen}: IREE cannot read a spec from a path with an @ in it")
-        else:
-            # These back ends ignore the flag above without a word.
-            flags.append(f"--iree-codegen-transform-dialect-library={codegen}{_ENTRY_POINT}")
+        flags = [*self.target.flags, self.flag.format(codegen)]
         if preprocessing := paths.get(FILES["preprocessing"]):
             flags.append(f"--iree-preprocessing-transform-spec-filename={preprocessing}")
         return flags
@@ -103,13 +104,13 @@ class Spec:
         return head + _module(self._of("codegen"), entry_point, theirs) + tail
 
 
-def spec_for(target: Target, winners: Iterable[Winner]) -> Spec:
+def best_entries(winners: Iterable[Winner]) -> list[Entry]:
     """Where winners disagree on a root op, the larger confirmed speedup decides."""
     chosen: dict[tuple[str, str], Entry] = {}
     for winner in sorted(winners, key=lambda w: (-w.speedup, w.candidate.id, w.id)):
         for entry in winner.candidate.entries:
             chosen.setdefault((entry.stage, entry.signature), entry)
-    return Spec(target, [chosen[key] for key in sorted(chosen)])
+    return [chosen[key] for key in sorted(chosen)]
 
 
 def _module(entries: Sequence[Entry], entry_point: str, theirs: str = "") -> str:

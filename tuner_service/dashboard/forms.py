@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from tuner_service.records import Options
-from tuner_service.records.request import MAX_BUDGET_S
+from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.schemas.requests import MAX_PRIORITY
 
 from .figures import target_names

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import IO
 
-from tuner_service import isolation
 from tuner_service.errors import TunerError
+from tuner_service.process import isolation
 
 from . import registry
 from .miopen.printer import miopen_command

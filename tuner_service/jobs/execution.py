@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
 from tuner_service.records import Options, Trial, Winner
 from tuner_service.schemas.errors import Unavailable
@@ -16,7 +17,6 @@ from tuner_service.store.intake import Ask
 from tuner_service.store.sql import Row, now
 from tuner_service.store.workers import Worker
 from tuner_service.tuning import loop
-from tuner_service.tuning.devices import Device
 
 from . import history, submission
 from .logs import log

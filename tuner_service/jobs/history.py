@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from tuner_service.backends import isolated
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Options, Target, Trial, Winner
 from tuner_service.schemas.jobs import Verdict
 from tuner_service.schemas.winners import WinnerView
 from tuner_service.store import neighbours, problems, trials, winners
 from tuner_service.store.sql import Row
-from tuner_service.tuning import offline
 from tuner_service.tuning.loop import History
 
 from .lookup import stored
@@ -49,7 +49,7 @@ def for_loop(start: Start, target: Target) -> History:
 def _candidate(conv: Conv, target: Target, winner: WinnerView) -> Candidate:
     """A stale winner is written anew from its knobs, since IREE's syntax may have changed."""
     if winner.target != target.id:
-        (rewritten,) = offline.adapt(target, [(conv, winner.knobs)])
+        (rewritten,) = isolated.adapt(target, [(conv, winner.knobs)])
         if rewritten and rewritten.knobs == winner.knobs:
             return rewritten
     return winner.to_record().candidate

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tuner_service.backends.devices import Device
 from tuner_service.schemas.requests import BatchRequest, RevalidationRequest
 from tuner_service.store import batches, transitions
 from tuner_service.store.intake import Terms
-from tuner_service.tuning.devices import Device
 
 from . import liveness, submission
 from .execution import Executor

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from tuner_service.backends import isolated
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Candidate, Target
 from tuner_service.schemas.winners import Lookup, LookupResult, Unmeasured, WinnerView
 from tuner_service.store import neighbours, targets, winners
 from tuner_service.store.database import Database
-from tuner_service.tuning import offline
 
 MAX_ADAPTED = 16
 """A request's share of the compiler, which takes a good part of a second for each."""
@@ -77,7 +77,7 @@ class Finder:
             raise TunerError("the compiler is busy with other lookups")
         try:
             if new := {k: (c, w.knobs) for k, (c, w) in wanted.items() if k not in self._adapted}:
-                self._adapted.update(zip(new, offline.adapt(target, [*new.values()]), strict=True))
+                self._adapted.update(zip(new, isolated.adapt(target, [*new.values()]), strict=True))
             candidates = {place: self._adapted[place] for place in wanted}
             while len(self._adapted) > _CACHE_SIZE:
                 self._adapted.popitem(last=False)

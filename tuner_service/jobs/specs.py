@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from tuner_service.compiler.spec import spec_for
+from tuner_service.backends import spec_for
 from tuner_service.errors import InputError
 from tuner_service.records import Candidate, Target, Winner
 from tuner_service.schemas.requests import SpecRequest

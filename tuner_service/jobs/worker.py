@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 
+from tuner_service.backends.devices import Device
 from tuner_service.schemas.errors import Unavailable
-from tuner_service.tuning.devices import Device
 
 from . import liveness, queue
 from .execution import Executor

@@ -2,8 +2,18 @@
 
 from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
 from .module import Module
-from .outcome import Comparison, Evidence, Timing, Trial, TrialStatus, Winner, WinnerStatus
-from .request import Options
+from .options import Options, Pins
+from .outcome import (
+    Comparison,
+    DefaultStatus,
+    Evidence,
+    Finalist,
+    Timing,
+    Trial,
+    TrialStatus,
+    Winner,
+    WinnerStatus,
+)
 from .target import Backend, Target
 
 __all__ = [
@@ -11,11 +21,14 @@ __all__ = [
     "Backend",
     "Candidate",
     "Comparison",
+    "DefaultStatus",
     "Entry",
     "Evidence",
+    "Finalist",
     "Knobs",
     "Module",
     "Options",
+    "Pins",
     "Stage",
     "Target",
     "Timing",

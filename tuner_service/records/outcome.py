@@ -8,6 +8,7 @@ TrialStatus = Literal[
     "measured", "compile_error", "not_applied", "wrong_result", "timeout", "crash", "duplicate"
 ]
 WinnerStatus = Literal["tuned", "default_wins"]
+DefaultStatus = Literal["ok", "wrong_result", "compile_error"]
 
 
 def new_id() -> str:
@@ -49,6 +50,8 @@ class Trial:
     resources: dict[str, int] = field(default_factory=dict)
     """On a GPU: registers, spills, shared_memory."""
     id: str = field(default_factory=new_id)
+    generator: int = 0
+    """The version of the back end's kernels and space."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -72,8 +75,14 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Finalist:
+    knobs: Knobs
+    timing: Timing
+
+
+@dataclass(frozen=True)
 class Winner:
-    """The result of a final race. Both timings come from that one race."""
+    """The result of a final race. All timings come from that one race."""
 
     status: WinnerStatus
     candidate: Candidate
@@ -83,6 +92,13 @@ class Winner:
     default_config: dict[str, Any] = field(default_factory=dict)
     """What IREE chose by itself, in the form of `Candidate.config`."""
     id: str = field(default_factory=new_id)
+    default_status: DefaultStatus = "ok"
+    """Unless it is `ok`, the baseline is the first right candidate of the prior."""
+    settled: bool = True
+    """Whether the race fixed the speedup to within 10%."""
+    generator: int = 0
+    finalists: tuple[Finalist, ...] = ()
+    """All that raced, the baseline first."""
 
     @property
     def speedup(self) -> float:
@@ -90,7 +106,8 @@ class Winner:
 
     def to_json(self) -> dict[str, Any]:
         evidence = asdict(self.evidence) | {"applied": list(self.evidence.applied)}
-        return asdict(self) | {"candidate": self.candidate.to_json(), "evidence": evidence}
+        parts = {"candidate": self.candidate.to_json(), "evidence": evidence}
+        return asdict(self) | parts | {"finalists": list(map(asdict, self.finalists))}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -102,5 +119,9 @@ class Winner:
             "baseline": Timing(**data["baseline"]),
             "best": Timing(**data["best"]),
             "evidence": Evidence(**evidence),
+            "finalists": tuple(
+                Finalist(each["knobs"], Timing(**each["timing"]))
+                for each in data.get("finalists", ())
+            ),
         }
         return cls(**data | parts)

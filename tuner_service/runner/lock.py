@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .probe import Found
+from .drivers import Found
 
 _POLL_S = 0.05
 

@@ -11,7 +11,7 @@ from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Evidence, Module, Timing, Trial, Winner
 
-from .process import RunError, Runner
+from .runner import RunError, Runner
 from .timing import beats
 
 FINALISTS = 4

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, ValidationErr
 
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import Problem, Whole
-from tuner_service.records.request import MAX_BUDGET_S
+from tuner_service.records.options import MAX_BUDGET_S
 
 from .winners import Accept
 
@@ -55,6 +55,7 @@ class Search(Request):
     split_k: Whole | None = Field(default=None, ge=1, le=10**9, description="Pins it, for wgrad")
     strategy: Name | None = None
     seed: Whole | None = Field(default=None, ge=0, lt=2**32)
+    winograd: bool | None = Field(default=None, description="`false`: only the direct method")
 
 
 AnyProblem = Annotated[Any, _as_given(schema=Problem)]

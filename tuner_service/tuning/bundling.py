@@ -3,14 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tuner_service.compiler.build import build
+from tuner_service.backends import build, make_space
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.space import make_space
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
-from tuner_service.records import DEFAULT, Module, Target, Trial
-from tuner_service.runner.bundle import Packed
-from tuner_service.runner.probe import usable_cpus
+from tuner_service.process.cores import usable_cpus
+from tuner_service.records import DEFAULT, Module, Pins, Target, Trial
+from tuner_service.tuning.bundle import Packed
 
 from .explore import HEAVY_SPILLS
 from .limits import dispatch_repeat
@@ -19,7 +18,7 @@ _COMPILE_TIMEOUT_S = 60
 
 
 def compile_ahead(conv: Conv, target: Target, count: int, split_k: int | None = None) -> Packed:
-    space = make_space(conv, target, split_k)
+    space = make_space(conv, target, Pins(split_k))
     software = any("llvmpipe" in flag for flag in target.flags)
     # Blocks can be summed in place, and a dispatch that does so cannot be repeated.
     repeat = 1 if conv.blocks else dispatch_repeat(conv, target, software)

@@ -3,9 +3,9 @@
 import math
 from concurrent.futures import Future
 
-from tuner_service.compiler.space import Space
+from tuner_service.backends import Space
 from tuner_service.records import Module, Trial
-from tuner_service.runner.process import Runner
+from tuner_service.runner.runner import Runner
 from tuner_service.search import Strategy
 
 from .session import Session

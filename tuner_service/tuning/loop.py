@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tuner_service.compiler.space import Space, make_space
+from tuner_service.backends import Space, make_space
+from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Knobs, Module, Options, Trial, Winner
@@ -12,7 +13,6 @@ from tuner_service.runner.timing import race_cost_s
 from tuner_service.runner.trials import FINALISTS, candidate_timeout_s, run_final
 from tuner_service.search import Strategy, make_strategy
 
-from .devices import Device
 from .explore import Exploration
 from .limits import check_memory, dispatch_repeat
 from .session import Session, Stopped, open_session
@@ -54,7 +54,7 @@ def tune(
         for each in starting:
             session.result(each)
         baseline, call_s = _measure_default(session, session.result(default))
-        known = [c for c in history.incumbents if c.entries and _obeys_pin(c.knobs, options)]
+        known = [c for c in history.incumbents if c.entries and options.pins.admits(c.knobs)]
         incumbents = _recheck(session, known)
         _recheck(session, [c for c in earlier_best if c.id not in {k.id for k in known}])
         race_s = min(_RACE_SHARE * options.budget_s, _RACE_MAX_S)
@@ -87,7 +87,7 @@ def _plan(
     conv: Conv, device: Device, options: Options, history: History
 ) -> tuple[Space, Strategy, list[Candidate]]:
     """The space, a strategy that knows the stored trials, and the best of those."""
-    space = make_space(conv, device.target, options.split_k)
+    space = make_space(conv, device.target, options.pins)
     hints = [*(candidate.knobs for candidate in history.incumbents), *history.hints]
     hints = [knobs for knobs in hints if knobs != DEFAULT.knobs]
     strategy = make_strategy(options.strategy, space.points, seed=options.seed, hints=hints)
@@ -102,10 +102,6 @@ def _plan(
     measured = sorted((time_us, row) for row, time_us in outcomes.items() if time_us)
     best = [] if options.max_trials == 0 else measured[:FINALISTS]
     return space, strategy, [space.candidate(space.points[row]) for _, row in best]
-
-
-def _obeys_pin(knobs: Knobs, options: Options) -> bool:
-    return options.split_k in (None, knobs.get("split_k", 1))
 
 
 def _measure_default(session: Session, built: Module | Trial) -> tuple[Module, float]:

@@ -11,7 +11,7 @@ from tuner_service.errors import InputError
 from tuner_service.problem import Conv, ProblemError
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Target, Trial, Winner
-from tuner_service.runner.standalone import RESULTS_HEADER
+from tuner_service.tuning.standalone import RESULTS_HEADER
 
 MAX_BYTES = 2**30
 

@@ -12,16 +12,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
-from tuner_service.compiler.build import build
+from tuner_service.backends import build
+from tuner_service.backends.devices import Device
 from tuner_service.compiler.emit import emit
 from tuner_service.problem import Conv
+from tuner_service.process.cores import usable_cpus
 from tuner_service.records import Candidate, Module, Trial
 from tuner_service.runner.lock import claim
-from tuner_service.runner.probe import usable_cpus
-from tuner_service.runner.process import Runner
+from tuner_service.runner.runner import Runner
 from tuner_service.runner.trials import FINALISTS, run_trial
-
-from .devices import Device
 
 T = TypeVar("T")
 

@@ -1,0 +1,104 @@
+import random
+
+import pytest
+
+from tests.compiler.running import assert_right
+from tests.problems import random_problem
+from tests.support import conv
+from tuner_service.backends import build, make_space, make_target
+from tuner_service.backends.cpu import prior
+from tuner_service.backends.cpu.device import cpu_features
+from tuner_service.backends.cpu.host import VECTORS
+from tuner_service.backends.cpu.tilings import Tilings
+from tuner_service.compiler.emit import emit, roots
+from tuner_service.errors import InputError
+from tuner_service.records import Module, Pins
+
+LAST = {"input_layout": "NHWC", "filter_layout": "HWIO", "output_layout": "NHWC"}
+
+
+def first(space, **knobs):
+    return space.candidate(next(p for p in space.points if knobs.items() <= p.items()))
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_a_random_kernel_is_right(seed):
+    problem, threads = random_problem(seed, channels=20), 1 + seed % 2
+    target = make_target("cpu", threads=threads)
+    space = make_space(problem, target)
+    points = [point for point in space.points if point["pipeline"] == "RegisterTiled"]
+    candidate = space.candidate(random.Random(seed).choice(points))
+    assert_right(problem, candidate, target, "local-task" if threads > 1 else "local-sync")
+
+
+@pytest.mark.parametrize(
+    ("fields", "knobs"),
+    [
+        ({}, {"vector_axis": "width", "im2col": 0}),
+        ({"stride": 2}, {"vector_axis": "width", "im2col": 2}),
+        ({"stride": 5, "input_size": 61}, {"vector_axis": "width"}),
+        ({}, {"vector_axis": "out_channel", "panels": 1, "unroll": 1}),
+        (LAST, {"vector_axis": "out_channel", "panels": 0, "reduction_blocks": 4}),
+        ({"groups": 37, "out_channels": 37, **LAST}, {"vector_axis": "group"}),
+        ({"direction": "wgrad", **LAST}, {"vector_axis": "batch", "split_k": 4}),
+    ],
+)
+def test_each_form_is_right_on_prime_sizes(fields, knobs):
+    problem = conv(**{"in_channels": 37, "out_channels": 41, "input_size": 19} | fields)
+    assert_right(problem, first(make_space(problem, make_target("cpu")), **knobs))
+
+
+@pytest.mark.parametrize("arch", ["x86-64-v2", "x86-64-v3", "x86-64-v4", "neoverse-n1"])
+def test_tiles_fit_each_vector_unit(arch):
+    problem, target = conv(in_channels=19, out_channels=70, input_size=21), make_target(arch)
+    cpu = VECTORS[target.isa]
+    tilings = Tilings(roots(problem)[0], cpu, 1, ())
+    used = [prior.registers(tilings.tiling(point)) for point in tilings.points]
+    assert cpu.registers // 2 < max(used) <= cpu.registers
+    candidate = first(make_space(problem, target), panels=1)
+    if target.isa in cpu_features():
+        assert_right(problem, candidate, target)
+    else:
+        assert isinstance(build(emit(problem), target, candidate), Module)
+
+
+@pytest.mark.parametrize("fields", [{}, {"batch": 2}, LAST, {"kernel_size": 1, "padding": 0}])
+def test_irees_own_pipelines_take_our_tiles(fields):
+    problem = conv(**fields)
+    space = make_space(problem, make_target("cpu"))
+    candidate = space.candidate(next(point for point in space.points if "pixel_tile" in point))
+    assert (
+        candidate.config["vector_common_parallel"] != space.default_config["vector_common_parallel"]
+    )
+    assert_right(problem, candidate)
+
+
+def test_a_split_can_be_pinned_even_where_it_does_not_divide():
+    problem = conv(direction="wgrad", dtype="f16", input_size=7)
+    space = make_space(problem, make_target("cpu"), Pins(3))
+    assert {point["split_k"] for point in space.points} == {3}
+    candidate = space.candidate(space.points[0])
+    assert "tensor<3x1152xf32>" in candidate.entries[0].definitions
+    assert_right(problem, candidate)
+
+
+@pytest.mark.parametrize(("direction", "cause"), [("wgrad", "101 parts"), ("fwd", "only a wgrad")])
+def test_an_impossible_split_is_refused(direction, cause):
+    with pytest.raises(InputError, match=f"split_k: .*{cause}"):
+        make_space(conv(direction=direction), make_target("cpu"), Pins(101))
+
+
+def test_a_target_spells_out_the_host():
+    target = make_target("cpu")
+    assert "host" not in " ".join([target.id, *target.flags])
+    assert target.isa in cpu_features()
+    assert make_target("cpu", flags=["--iree-llvmcpu-target-cpu=host"]) == target
+    assert make_target("cpu", flags=["--iree-opt-level=O2"]).id != target.id
+
+
+@pytest.mark.parametrize(
+    "flag", ["--iree-llvmcpu-embedded-linker-path=/bin/sh", "--iree-opt-level=O3 -o=x", "@file"]
+)
+def test_only_listed_flags_are_accepted(flag):
+    with pytest.raises(InputError, match="flag: "):
+        make_target("cpu", flags=[flag])

@@ -1,0 +1,75 @@
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+
+from tests.compiler.running import assert_right
+from tests.problems import random_problem
+from tests.support import conv
+from tuner_service.backends import make_space, make_target
+from tuner_service.backends.cpu.host import VECTORS
+from tuner_service.backends.cpu.plan import layouts_of
+from tuner_service.backends.cpu.tilings import Tilings
+from tuner_service.backends.cpu.winograd import POINTS, Cut
+from tuner_service.compiler.emit import roots
+
+LAST = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
+PRIME = {"in_channels": 37, "out_channels": 41, "input_size": 19}
+
+
+def can_use_it(problem):
+    return any(each.winograd for each in layouts_of(roots(problem)[0]))
+
+
+def points_of(space, **knobs):
+    wanted = knobs | {"algorithm": "winograd"}
+    return [point for point in space.points if wanted.items() <= point.items()]
+
+
+@pytest.mark.parametrize("taps", [2, 3, 4, 5])
+def test_the_matrices_give_a_correlation_exactly(taps):
+    rng, cut = np.random.default_rng(taps), Cut("H", "H", 1, POINTS + 1 - taps)
+    x, w = rng.integers(-99, 99, POINTS), rng.integers(-99, 99, taps)
+    of_x, of_w, back = (cut.transform(operand, 1, 1, 1) for operand in range(3))
+    sums = np.dot(back.matrix, np.dot(of_x.matrix, x) * np.dot(of_w.matrix, w))
+    assert sums.tolist() == (back.divisor * np.correlate(x, w)).tolist()
+
+
+@pytest.mark.parametrize(
+    ("fields", "knobs"),
+    [
+        ({}, {"vector_axis": "out_channel", "panels": 1}),
+        ({}, {"vector_axis": "width", "im2col": 1}),
+        ({"stride": [1, 2], "dtype": "f16", "epilogue": ["bias", "relu"]}, {}),
+        ({"input_size": [50], "kernel_size": 5}, {"vector_axis": "out_channel"}),
+        ({"direction": "dgrad", "stride": 2, "kernel_size": 4, **LAST}, {}),
+        ({"direction": "wgrad", "batch": 2, **LAST}, {"split_k": 2}),
+    ],
+)
+def test_each_form_is_right_on_prime_sizes(fields, knobs):
+    problem = conv(**PRIME | fields)
+    space = make_space(problem, make_target("cpu"))
+    assert_right(problem, space.candidate(points_of(space, **knobs)[0]))
+
+
+@cache
+def suited_problems(count):
+    problems = (random_problem(seed, channels=40) for seed in range(10**4))
+    suited = (p for p in problems if roots(p) and can_use_it(p))
+    cpu = VECTORS[make_target("cpu").isa]
+    offered = (p for p in suited if points_of(Tilings(roots(p)[0], cpu, 2, ())))
+    return [next(offered) for _ in range(count)]
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_a_random_kernel_is_right(number):
+    problem, target = suited_problems(10)[number], make_target("cpu", threads=2)
+    space = make_space(problem, target)
+    candidate = space.candidate(random.Random(number).choice(points_of(space)))
+    assert_right(problem, candidate, target, "local-task")
+
+
+@pytest.mark.parametrize("fields", [{"dtype": "i8"}, {"stride": 2}, {"dilation": 2}])
+def test_it_is_not_offered_where_it_would_be_wrong(fields):
+    assert not can_use_it(conv(**PRIME | fields))

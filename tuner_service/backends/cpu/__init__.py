@@ -1,0 +1,29 @@
+"""CPUs: generated kernels, and IREE's own pipelines beside them."""
+
+from tuner_service.compiler.spec import TUNING_SPEC_FLAG
+from tuner_service.problem import Conv
+from tuner_service.records import Pins, Target
+
+from ..record import BackEnd, Space
+from .device import devices, on_device
+from .host import CPU_NAMES, cpu_target
+
+
+def _space(conv: Conv, target: Target, pins: Pins) -> Space:
+    from .space import CpuSpace
+
+    return CpuSpace(conv, target, pins.split_k)
+
+
+CPU = BackEnd(
+    kind="cpu",
+    iree_name="llvm-cpu",
+    architectures=CPU_NAMES,
+    target=cpu_target,
+    spec_flag=TUNING_SPEC_FLAG,
+    drivers=("local-task", "local-sync"),
+    devices=devices,
+    space=_space,
+    generator=0,
+    on_device=on_device,
+)

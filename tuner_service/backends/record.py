@@ -1,0 +1,58 @@
+"""All that the rest of the program knows of a back end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from tuner_service.compiler.build import Resources
+from tuner_service.problem import Conv
+from tuner_service.records import Backend, Candidate, Knobs, Pins, Target
+from tuner_service.runner.drivers import Found
+
+
+class Space(Protocol):
+    """The candidates of one problem on one target."""
+
+    @property
+    def points(self) -> Sequence[Knobs]:
+        """Most promising first. Each has a `pipeline`, and a `split_k` if it splits."""
+
+    @property
+    def default_config(self) -> dict[str, Any]:
+        """What IREE chooses by itself, in the form of `Candidate.config`."""
+
+    def candidate(self, knobs: Knobs) -> Candidate:
+        """For a member of `points`. Root ops beside the main one get their nearest config."""
+
+
+def _same_architecture(target: Target, found: Found) -> Target | None:
+    fits = found.arch == target.arch and target.model in ("", found.model)
+    return replace(target, model=found.model) if fits else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackEnd:
+    """Importing one loads neither IREE nor NumPy: the API and a bundle hold them all."""
+
+    kind: Backend
+    """As the routes name it."""
+    iree_name: str
+    """As `--iree-hal-target-backends` names it."""
+    architectures: tuple[str, ...]
+    target: Callable[[str, str, int, Sequence[str]], Target]
+    """From an architecture, a device's model, a thread count and the user's flags."""
+    spec_flag: str
+    """The flag that applies a codegen spec, with `{}` for its path."""
+    drivers: tuple[str, ...]
+    devices: Callable[[str], list[Found]]
+    """Those of one driver. Raises as `list_devices` does."""
+    space: Callable[[Conv, Target, Pins], Space]
+    generator: int
+    """Goes up whenever the same knobs give other code, or the space gains better points."""
+    resources: Resources = lambda binaries, vmfb, target: {}
+    default_fault: Callable[[Conv, Target], str] = lambda conv, target: ""
+    """Why IREE's default is known to be wrong or not to compile there, if it is."""
+    succeeds: Callable[[Target, Target], bool] = lambda new, old: False
+    """Whether the first is what the second became when the baseline flags changed."""
+    on_device: Callable[[Target, Found], Target | None] = _same_architecture
+    """What modules that were built for a target are valid for on a device, if they run on it."""

@@ -1,1 +1,0 @@
-"""The CPU back end: tile sizes for IREE's pipelines, and rewrites into register-tiled kernels."""

@@ -1,0 +1,79 @@
+"""What IREE's drivers say is attached. They are native code, so they are asked in a child."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tuner_service.errors import InputError, TunerError
+from tuner_service.process import isolation
+
+_TIMEOUT_S = 60
+
+
+class Absent(InputError):
+    """The driver's library is not installed, or has no device: nothing is broken."""
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A device in the driver's own words, for its back end to read."""
+
+    uri: str
+    path: str
+    name: str
+    info: str
+
+    def fact(self, label: str) -> str:
+        """Empty if the driver does not give it."""
+        found = re.search(rf"^[- ]*{re.escape(label)}: (.*)", self.info, re.M)
+        return found[1].strip() if found else ""
+
+
+@dataclass(frozen=True)
+class Found:
+    uri: str
+    path: str
+    """The driver's own name for it, which is the same in every process."""
+    arch: str
+    model: str
+    threads: int | None = None
+    """On a CPU."""
+    software: bool = False
+    """A GPU that is a program on the CPU."""
+    integrated: bool = False
+    environment: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What a process needs to open it."""
+
+    @property
+    def driver(self) -> str:
+        return self.uri.partition(":")[0]
+
+    @property
+    def uses_cpu(self) -> bool:
+        return self.software or self.threads is not None
+
+
+def list_devices(driver: str, install: str, environment: Mapping[str, str] = {}) -> list[Listed]:
+    """Raises `Absent`, saying what to `install`, or `InputError` where the driver is broken."""
+    try:
+        listed: list[Listed] = isolation.call(
+            f"{__name__}:_list", driver, doing="it", timeout_s=_TIMEOUT_S, environment=environment
+        )
+    except TunerError as error:
+        raise InputError(f"device: the {driver} driver does not work: {error}") from None
+    if not listed:
+        raise Absent(f"device: no {driver} device was found; {install}")
+    return listed
+
+
+def _list(name: str) -> list[Listed]:
+    import iree.runtime as rt
+
+    try:
+        driver = rt.get_driver(name)
+        return [
+            Listed(f"{name}://{i}", d["path"], d["name"], driver.dump_device_info(d["device_id"]))
+            for i, d in enumerate(driver.query_available_devices())
+        ]
+    except (RuntimeError, ValueError):
+        return []

@@ -1,0 +1,113 @@
+"""A bundle: compiled candidates and the runner's own code in one archive that Python can run.
+
+Nothing is ever unpacked from it, so a name inside it cannot reach the disk.
+"""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from tuner_service.errors import InputError
+from tuner_service.problem import Conv
+from tuner_service.records import Candidate, Module, Target, Trial
+
+HEADER = {"format": "tuner-bundle", "version": 1}
+
+_MANIFEST = "manifest.json"
+_PACKAGE = Path(__file__).parents[1]
+_CODE = (
+    "__init__",
+    "backends/**/*",
+    "compiler/**/*",
+    "errors",
+    "files",
+    "process/*",
+    "problem/*",
+    "records/*",
+    "runner/*",
+    "tuning/*",
+)
+_MAIN = "from tuner_service.tuning.standalone import main\n\nmain()\n"
+
+
+@dataclass(frozen=True)
+class Packed:
+    conv: Conv
+    default: Module
+    modules: list[Module]
+    """Most promising first."""
+    failures: list[Trial]
+    """The candidates that did not compile or apply."""
+    default_config: dict[str, Any]
+
+
+def pack(target: Target, problems: Sequence[Packed]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+
+        def add(module: Module) -> dict[str, Any]:
+            name = f"modules/{hashlib.sha256(module.vmfb).hexdigest()}.vmfb"
+            if name not in archive.NameToInfo:
+                archive.writestr(name, module.vmfb)
+            values = {field.name: getattr(module, field.name) for field in fields(module)}
+            return values | {"vmfb": name, "candidate": module.candidate.to_json()}
+
+        listed = [
+            {
+                "problem": each.conv.to_json(),
+                "default": add(each.default),
+                "modules": list(map(add, each.modules)),
+                "failures": [trial.to_json() for trial in each.failures],
+                "default_config": each.default_config,
+            }
+            for each in problems
+        ]
+        archive.writestr(
+            _MANIFEST, json.dumps(HEADER | {"target": target.to_json(), "problems": listed})
+        )
+        archive.writestr("__main__.py", _MAIN)
+        for path in _code_files():
+            archive.writestr(path.relative_to(_PACKAGE.parent).as_posix(), path.read_bytes())
+    return buffer.getvalue()
+
+
+def unpack(path: Path) -> tuple[Target, list[Packed]]:
+    """Every member's checksum is tested as it is read."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            if {name: manifest.get(name) for name in HEADER} != HEADER:
+                raise InputError(f"{path}: is not a bundle of version {HEADER['version']}")
+
+            def module(data: dict[str, Any]) -> Module:
+                parts: dict[str, Any] = {
+                    "vmfb": archive.read(data["vmfb"]),
+                    "candidate": Candidate.from_json(data["candidate"]),
+                }
+                return Module(**data | parts)
+
+            return Target.from_json(manifest["target"]), [
+                Packed(
+                    Conv.from_json(each["problem"]),
+                    module(each["default"]),
+                    list(map(module, each["modules"])),
+                    list(map(Trial.from_json, each["failures"])),
+                    each["default_config"],
+                )
+                for each in manifest["problems"]
+            ]
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: the bundle is damaged ({error}); copy it again") from None
+
+
+def _code_files() -> Iterator[Path]:
+    for pattern in _CODE:
+        yield from sorted(_PACKAGE.glob(f"{pattern}.py"))
