@@ -5,11 +5,12 @@ from typing import Any
 from starlette.staticfiles import StaticFiles
 
 from . import batch, downloads, forms, job, overview, problem, winners
-from .rendering import STATIC_FOLDER, STATIC_URL
+from .rendering import STATIC_FOLDER, STATIC_URL, compile_templates
 
 
 def parts() -> dict[str, Any]:
     """The arguments that add the dashboard to the API's application."""
+    compile_templates()
     pages = overview, winners, downloads, problem, job, batch, forms
     return {
         "routers": [module.router for module in pages],

@@ -43,6 +43,12 @@ _templates = jinja2.Environment(
 _templates.filters |= figures.FILTERS
 
 
+def compile_templates() -> None:
+    """At the start, or it would be most of each page's first load."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service

@@ -1,5 +1,6 @@
 """Batches. Several can share one job, so a batch's state is worked out from its jobs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 from tuner_service.records.outcome import new_id
 from tuner_service.schemas.base import Page
 from tuner_service.schemas.errors import Conflict, NotFound
-from tuner_service.schemas.jobs import BatchProgress, BatchSummary, BatchView, Kind, State
+from tuner_service.schemas.jobs import LIVE, BatchProgress, BatchSummary, BatchView, Kind, State
 
 from . import jobs as job_queries
 from . import paging, workers
@@ -70,12 +71,26 @@ def page(db: sa.Connection, limit: int = 100, cursor: str | None = None) -> Page
     return Page[BatchSummary](items=_summaries(db, rows), next=more)
 
 
+def _counts(db: sa.Connection, ids: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Each batch's jobs by state. Most have succeeded, so only the others are looked up."""
+    batch, count = batch_jobs.c.batch_id, sa.func.count()
+    sizes = sa.select(batch, sa.literal("succeeded"), count).where(batch.in_(ids)).group_by(batch)
+    # For a list, hiding the batches' index makes SQLite start from those few jobs.
+    listed = (batch if len(ids) == 1 else batch + "").in_(ids)
+    others = sa.select(batch, jobs.c.state, count).join_from(batch_jobs, jobs)
+    others = others.where(listed, jobs.c.state.in_((*LIVE, "failed", "cancelled")))
+    counts: dict[str, dict[str, int]] = {each: Counter() for each in ids}
+    for batch_id, state, number in db.execute(
+        sizes.union_all(others.group_by(batch, jobs.c.state))
+    ):
+        counts[batch_id][state] += number
+        if state != "succeeded":
+            counts[batch_id]["succeeded"] -= number
+    return counts
+
+
 def _summaries(db: sa.Connection, rows: Sequence[Row]) -> list[BatchSummary]:
-    counts: dict[str, dict[str, int]] = {row.id: {} for row in rows}
-    by = batch_jobs.c.batch_id, jobs.c.state
-    query = sa.select(*by, sa.func.count()).join_from(batch_jobs, jobs).group_by(*by)
-    for batch_id, state, count in db.execute(query.where(batch_jobs.c.batch_id.in_(counts))):
-        counts[batch_id][state] = count
+    counts = _counts(db, [row.id for row in rows])
     served = workers.serving(db)
     found = []
     for row in rows:
