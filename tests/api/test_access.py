@@ -73,8 +73,11 @@ def test_a_browser_signs_in(guarded):
     assert guarded.post("/v1/batches", json=BODY).status_code == 202
     foreign = {"Origin": "http://other.test"}
     assert guarded.post("/v1/batches", json=BODY, headers=foreign).status_code == 403
+    copy = {"Cookie": session.headers["Set-Cookie"].partition(";")[0]}
+    assert guarded.get("/page", headers=copy).status_code == 200
     guarded.delete("/v1/session")
     assert guarded.get("/page").status_code == 401
+    assert guarded.get("/page", headers=copy).status_code == 401
 
 
 def test_a_large_body_is_refused_with_or_without_a_length(http):

@@ -2,16 +2,19 @@ from dataclasses import replace
 
 import pytest
 
-from tests.store.samples import OLDER, TARGET, count, store_winner, winner
+from tests.store.samples import OLDER, TARGET, count, store_winner, submit, winner
 from tests.support import conv
 from tuner_service.errors import InputError
+from tuner_service.records import Finalist, Timing
 from tuner_service.schemas.errors import Conflict, NotFound
 from tuner_service.store import likeness, listing, neighbours, tables, targets, winners
 from tuner_service.store.listing import WinnerFilter
 
 
 def test_a_winner_comes_back_whole(service):
-    won = store_winner(service, conv())
+    raced = (Finalist({"tile": 4}, Timing(200.0, 1.0, 9)),)
+    trust = {"default_status": "wrong_result", "settled": False, "generator": 7, "finalists": raced}
+    won = store_winner(service, conv(), replace(winner(), **trust))
     assert service.winner(won.id).to_record() == won
 
 
@@ -58,6 +61,10 @@ def test_filters(service):
     assert names(stale=True) == names(dtype="f16") == names(direction="wgrad") == ["head"]
     assert names(target=OLDER.id) == ["head"]
     assert names(search="_") == []
+    store_winner(service, conv(name="tail", dtype="bf16"))
+    assert names(search="f16") == ["head"]
+    submit(service, problems=[conv(name="Später")])
+    assert names(search="SPÄT k3x3") == ["Stem 100%"]
 
 
 def test_hints_come_from_the_most_similar_problem_first(service):

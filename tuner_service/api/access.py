@@ -8,19 +8,24 @@ cookie that `POST /v1/session` gives for it. `request.state.role` holds the outc
 import hashlib
 import hmac
 import ipaddress
+import secrets
 from collections.abc import Sequence
 from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tuner_service.jobs.service import Service
 from tuner_service.schemas.base import Answer
-from tuner_service.schemas.errors import Denied
+from tuner_service.schemas.errors import Denied, Unavailable
 from tuner_service.settings import Settings
+from tuner_service.store import sessions
 
 from .errors import problem
+from .parameters import TheService
 
 Role = Literal["read", "write"]
 COOKIE = "tuner_session"
@@ -42,9 +47,15 @@ def require_write(request: Request) -> None:
         raise Denied(_READ_ONLY)
 
 
-def _seal(token: str) -> str:
-    """Of one length whatever the token, and of no use as a bearer token."""
-    return hmac.new(token.encode(), b"tuner-service session", hashlib.sha256).hexdigest()
+def _seal(token: str, cookie: str = "") -> str:
+    """Of one length whatever the token. As a session's id, it ends with a change of the token."""
+    return hmac.new(token.encode(), cookie.encode(), hashlib.sha256).hexdigest()
+
+
+def _roles(settings: Settings, cookie: str = "") -> dict[str, str]:
+    """By their seals."""
+    tokens = ("read", settings.read_token), ("write", settings.write_token)
+    return {_seal(token.get_secret_value(), cookie): role for role, token in tokens if token}
 
 
 def _bearer(request: Request) -> str | None:
@@ -54,17 +65,16 @@ def _bearer(request: Request) -> str | None:
 
 class Access:
     def __init__(
-        self, app: ASGIApp, settings: Settings, public: Sequence[str], sign_in: str | None
+        self, app: ASGIApp, service: Service, public: Sequence[str], sign_in: str | None
     ) -> None:
         self._app, self._public, self._sign_in = app, tuple(public), sign_in
-        tokens = (("write", settings.write_token), ("read", settings.read_token))
-        self._seals = {role: _seal(t.get_secret_value()).encode() for role, t in tokens if t}
+        self._service, self._seals = service, _roles(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
+        refusal = await self._refusal(Request(scope)) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, request: Request) -> Response | None:
+    async def _refusal(self, request: Request) -> Response | None:
         path, reading = request.scope["path"], request.method in _SAFE
         # A page whose name was pointed at 127.0.0.1 still sends its own name.
         if not self._seals and not is_loopback(_hostname(request.headers.get("host", ""))):
@@ -72,8 +82,13 @@ class Access:
         # A page cannot know the bearer token, but the browser would send the cookie for it.
         if not reading and not (self._seals and _bearer(request)) and _is_foreign(request):
             return problem(403, "Origin: a page of another site may not do this")
-        role = request.state.role = self._role(request)
-        if reading and (path in (*_OPEN, self._sign_in) or path.startswith(self._public)):
+        is_open = reading and (path in (*_OPEN, self._sign_in) or path.startswith(self._public))
+        try:
+            role = request.state.role = await self._role(request)
+        except Unavailable as error:
+            request.state.role = None
+            return None if is_open else problem(503, str(error), headers={"Retry-After": "2"})
+        if is_open:
             return None
         if role is None:
             if self._sign_in and reading and "text/html" in request.headers.get("accept", ""):
@@ -85,14 +100,20 @@ class Access:
             return problem(403, _READ_ONLY)
         return None
 
-    def _role(self, request: Request) -> str | None:
+    async def _role(self, request: Request) -> str | None:
         if not self._seals:
             return "write"
-        token = _bearer(request)
-        shown = request.cookies.get(COOKIE, "") if token is None else _seal(token)
-        seen = shown.encode(errors="replace")
-        roles = [role for role, seal in self._seals.items() if hmac.compare_digest(seen, seal)]
-        return roles[0] if roles else None
+        if (token := _bearer(request)) is not None:
+            shown = _seal(token)
+            roles = [role for seal, role in self._seals.items() if hmac.compare_digest(shown, seal)]
+            return roles[0] if roles else None
+        cookie = request.cookies.get(COOKIE)
+        return await run_in_threadpool(self._signed_in_as, cookie) if cookie else None
+
+    def _signed_in_as(self, cookie: str) -> str | None:
+        roles = _roles(self._service.settings, cookie)
+        with self._service.database.read() as db:
+            return roles.get(sessions.live(db, roles) or "")
 
 
 def _hostname(host: str) -> str:
@@ -117,15 +138,20 @@ router = APIRouter(tags=["access"])
 
 
 @router.post("/v1/session")
-def sign_in(request: Request, response: Response) -> Session:
+def sign_in(request: Request, response: Response, service: TheService) -> Session:
     """Trades the bearer token for a cookie, for a browser."""
     if token := _bearer(request):
+        cookie = secrets.token_hex(32)
+        with service.database.write(alone=False) as db:
+            sessions.begin(db, _seal(token, cookie))
         secure = request.scope["scheme"] == "https"
-        response.set_cookie(COOKIE, _seal(token), httponly=True, samesite="strict", secure=secure)
+        response.set_cookie(COOKIE, cookie, httponly=True, samesite="strict", secure=secure)
     return Session(role=request.state.role)
 
 
 @router.delete("/v1/session", status_code=204)
-def sign_out(response: Response) -> None:
-    """Removes the cookie."""
+def sign_out(request: Request, response: Response, service: TheService) -> None:
+    """Removes the cookie, and no copy of it works any more."""
+    with service.database.write(alone=False) as db:
+        sessions.end(db, _roles(service.settings, request.cookies.get(COOKIE, "")))
     response.delete_cookie(COOKIE, httponly=True, samesite="strict")

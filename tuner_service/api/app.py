@@ -38,7 +38,7 @@ def create_app(
     for path, mounted in (mounts or {}).items():
         app.mount(path, mounted)
     app.add_middleware(body_size.BodyLimit)
-    app.add_middleware(access.Access, settings=service.settings, public=public, sign_in=sign_in)
+    app.add_middleware(access.Access, service=service, public=public, sign_in=sign_in)
     app.add_middleware(metrics.Observed, registry=app.state.registry)
     _complete_schema(app)
     return app

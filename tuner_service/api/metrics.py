@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tuner_service.jobs.logs import log
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import State
-from tuner_service.store import jobs, listing, targets
+from tuner_service.store import jobs, targets
 from tuner_service.store.database import Database
 
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
@@ -70,7 +70,7 @@ class _Stored(Collector):
                         [target.id, state], sum(r.jobs for r in rows if r.state == state)
                     )
                 alive.add_metric([target.id], target.workers)
-                current.add_metric([target.id], listing.count(db, listing.WinnerFilter(target.id)))
+                current.add_metric([target.id], target.winners)
                 trials.add_metric([target.id], sum(row.trials for row in rows))
                 deaths.add_metric([target.id], sum(row.deaths for row in rows))
         return [states, alive, current, trials, deaths]

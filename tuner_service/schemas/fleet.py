@@ -18,10 +18,14 @@ class TargetView(Answer):
     flags: list[str]
     threads: int | None = None
     isa: str = ""
-    stale: bool = Field(description="The same device is known with a newer compiler")
+    stale: bool = Field(description="Its device is known with a newer compiler or baseline flags")
     workers: int = Field(description="Live workers that take its jobs")
     queued: int
     running: int
+    generator: int = Field(default=0, description="The version of its back end's kernels")
+    winners: int = Field(default=0, description="Current ones")
+    outdated_winners: int = Field(default=0, description="Of those, found by an older generator")
+    unsettled_winners: int = Field(default=0, description="Of those, from an undecided race")
 
     def to_record(self) -> Target:
         flags = tuple(self.flags)

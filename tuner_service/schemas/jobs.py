@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tuner_service.records import Knobs, Options, TrialStatus
+from tuner_service.records import DefaultStatus, Knobs, Options, TrialStatus
 
 from .base import Answer
 from .winners import WinnerView
@@ -30,6 +30,7 @@ class TrialView(Answer):
     binary: str
     resources: dict[str, int]
     elapsed_s: float = Field(description="Of the job's time, when the trial ended")
+    generator: int = Field(default=0, description="The version of the back end's kernels")
 
 
 class JobProgress(Answer):
@@ -37,6 +38,9 @@ class JobProgress(Answer):
     spent_s: float
     budget_s: float
     default_us: float | None
+    default_status: DefaultStatus = Field(
+        default="ok", description="Unless it is `ok`, IREE's default has no time"
+    )
     best_us: float | None = Field(description="So far: only the final race confirms it")
 
 
@@ -60,6 +64,11 @@ class JobView(Answer):
     error: str | None
     verdict: Verdict | None = Field(description="Of a revalidation")
     result: WinnerView | None
+    unsettled: WinnerView | None = Field(
+        default=None,
+        description="The outcome of its own race, if that was undecided and a settled winner stays "
+        "as `result`",
+    )
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

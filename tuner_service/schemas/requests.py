@@ -32,6 +32,7 @@ Budget = Annotated[float, Field(gt=0, le=MAX_BUDGET_S, strict=True)]
 Priority = Annotated[
     Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher runs sooner")
 ]
+Winograd = Annotated[bool, Field(description="`false`: only winners of the direct method")]
 Name = Annotated[str, Field(max_length=500)]
 Text = Annotated[str, Field(max_length=16 * 2**20)]
 
@@ -94,6 +95,7 @@ class LookupRequest(Request):
     target: TargetName = None
     nearest: bool = Field(default=True, description="Adapt a neighbour's config on a miss")
     entries: bool = Field(default=False, description="Include each winner's part of a spec")
+    winograd: Winograd = True
     tune_missing: bool = Field(default=False, description="Queue all that are not `exact`")
     budget_s: Budget | None = None
     priority: Priority = 0
@@ -111,6 +113,7 @@ class SpecRequest(Request):
     accept: Accept = Field(default="exact", description="The loosest match that may go in")
     merge: Text | None = Field(default=None, description="The text of a spec to merge with")
     entries: bool = False
+    winograd: Winograd = True
 
 
 class RevalidationRequest(Request):

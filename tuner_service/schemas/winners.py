@@ -5,7 +5,17 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tuner_service.records import Candidate, Entry, Evidence, Knobs, Timing, Winner, WinnerStatus
+from tuner_service.records import (
+    Candidate,
+    DefaultStatus,
+    Entry,
+    Evidence,
+    Finalist,
+    Knobs,
+    Timing,
+    Winner,
+    WinnerStatus,
+)
 
 from .base import Answer
 
@@ -30,8 +40,21 @@ class WinnerView(Answer):
     best: Timing
     evidence: Evidence
     default_config: dict[str, Any]
+    default_status: DefaultStatus = Field(
+        default="ok",
+        description="How IREE's default fared. Unless it is `ok`, the baseline, the speedup and "
+        "the time saved refer to the first right candidate of the prior.",
+    )
+    settled: bool = Field(default=True, description="Its race fixed the speedup to within 10%")
+    finalists: list[Finalist] = Field(default=[], description="All that raced, the baseline first")
+    generator: int = Field(default=0, description="The version of the kernels that found it")
+    outdated: bool = Field(default=False, description="Its back end has a newer generator")
+    caveat: str = Field(default="", description="How it differs from the direct method, if it does")
     current: bool = Field(description="False once a later race or import has replaced it")
-    rival: bool = Field(description="From an import, and yet to be raced against the current one")
+    rival: bool = Field(description="Yet to win or lose a settled race against the current one")
+    reserve: bool = Field(
+        default=False, description="Serves in the current one's place with `winograd: false`"
+    )
     created_at: datetime
     entries: list[Entry] | None = Field(default=None, description="Its part of a spec, on request")
 
@@ -40,7 +63,8 @@ class WinnerView(Answer):
             raise ValueError("this winner was fetched without its entries")
         candidate = Candidate(self.knobs, tuple(self.entries), self.config)
         rest = self.baseline, self.best, self.evidence, self.default_config, self.id
-        return Winner(self.status, candidate, *rest)
+        trust = self.default_status, self.settled, self.generator, tuple(self.finalists)
+        return Winner(self.status, candidate, *rest, *trust)
 
 
 class ListedWinner(WinnerView):
@@ -68,6 +92,11 @@ class LookupResult(Answer):
     match: Match
     winner: WinnerView | Unmeasured | None = Field(default=None, discriminator="status")
     job: str | None = Field(default=None, description="With `tune_missing`, the job that tunes it")
+    default_fault: str = Field(
+        default="",
+        description="Where there is no exact winner: why IREE's default is known to be wrong, "
+        "or not to compile",
+    )
 
 
 class Lookup(Answer):
@@ -86,3 +115,6 @@ class SpecView(Answer):
     flags: list[str] = Field(description="For `iree-compile`, run in the folder of the files")
     winners: int = Field(description="How many went into it")
     entries: list[Entry] | None = Field(default=None, description="The same as data, on request")
+    warnings: list[str] = Field(
+        default=[], description="One for each problem that has no winner and a faulty default"
+    )

@@ -25,6 +25,8 @@ def layers(db: sa.Connection, batch_id: str) -> Sequence[Row]:
         jobs.c.state,
         winners.c.saved_us,
         winners.c.speedup,
+        winners.c.default_status,
+        winners.c.settled,
         _BEST_US.label("best_us"),
     )
     query = query.join_from(batch_jobs, jobs).outerjoin(winners, winners.c.id == jobs.c.winner_id)

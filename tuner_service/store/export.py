@@ -43,7 +43,7 @@ def _records(db: sa.Connection, trials: bool) -> Iterator[Line]:
     for row in _rows(db, tables.trials) if trials else ():
         yield TrialLine(**row._mapping, trial=record_of(row))
     for part in _parts(db, sa.select(*winners.COLUMNS).order_by(tables.winners.c.id), 100):
-        views = winners.views(part)
+        views = winners.views(db, part)
         winners.load_entries(db, views)
         for row, view in zip(part, views, strict=True):
             yield WinnerLine(

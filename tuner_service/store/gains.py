@@ -27,16 +27,16 @@ class Spread:
 
 
 def spread(db: sa.Connection, edges: Sequence[float]) -> Spread | None:
-    """Each query reads only a range of the index of speedups."""
-    speedup = winners.c.speedup
-    count = sa.select(sa.func.count()).where(CURRENT)
+    """Of gains over IREE's default. Each query reads only a range of the index of speedups."""
+    speedup, counted = winners.c.speedup, CURRENT & (winners.c.default_status == "ok")
+    count = sa.select(sa.func.count()).where(counted)
     counts = [
         db.execute(count.where(speedup >= low, speedup < high)).scalar_one()
         for low, high in pairwise([0, *edges, sys.float_info.max])
     ]
     if not (total := sum(counts)):
         return None
-    ordered = sa.select(speedup).where(CURRENT).order_by(speedup)
+    ordered = sa.select(speedup).where(counted).order_by(speedup)
     middle = db.scalars(ordered.offset((total - 1) // 2).limit(2 - total % 2)).all()
     return Spread(total, fmean(middle), counts)
 
@@ -70,7 +70,7 @@ def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Row]:
     """In the order of the ids, of which there may be a thousand."""
     own = "id", "target_id", "status", "speedup", "saved_us", "flops", "created_at"
     query = sa.select(
-        *(winners.c[name] for name in own),
+        *(winners.c[name] for name in (*own, "default_status", "settled", "generator")),
         winners.c.detail["baseline", "median_us"].as_float().label("baseline_us"),
         BEST_US.label("best_us"),
         winners.c.detail["knobs"].label("knobs"),

@@ -58,7 +58,7 @@ def merged(asks: Sequence[Ask]) -> list[Ask]:
 
 def admit(db: sa.Connection, terms: Terms, asks: Sequence[Ask]) -> Admitted:
     """The asks must be `merged`."""
-    problems.save(db, (ask.conv for ask in asks))
+    problems.save(db, [ask.conv for ask in asks])
     answers = _answers(db, terms.target, asks) if terms.kind == "tune" else {}
     live = _live(db, terms.target, [ask.conv.key for ask in asks])
     admitted, rows, time = Admitted([], [], []), [], now(db)

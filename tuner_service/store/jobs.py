@@ -67,18 +67,21 @@ def totals(db: sa.Connection) -> Sequence[Row]:
 
 
 def _views(db: sa.Connection, rows: Sequence[Row]) -> list[JobView]:
-    results = winners.by_id(db, [row.winner_id for row in rows if row.winner_id])
+    ids = [each for row in rows for each in (row.winner_id, row.unsettled_id) if each]
+    results = winners.by_id(db, ids)
     served = workers.serving(db) if any(row.state == "queued" for row in rows) else {}
     found = []
     for row in rows:
-        data = row._asdict()
+        data, result = row._asdict(), results.get(row.winner_id)
+        data["default_status"] = result.default_status if result else row.default_status
         data |= {
             "key": row.problem_key,
             "target": row.target_id,
             "name": data.get("name_in_batch") or row.name,
             "worker": row.worker_id,
             "progress": data | {"budget_s": row.options["budget_s"]},
-            "result": results.get(row.winner_id),
+            "result": result,
+            "unsettled": results.get(row.unsettled_id),
             "waiting_for_worker": (
                 row.state == "queued" and row.on_queue and row.target_id not in served
             ),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
-from tuner_service.records import Options, Target, Timing, Trial, Winner
+from tuner_service.records import DefaultStatus, Options, Target, Timing, Trial, Winner
 from tuner_service.schemas.jobs import Kind, State, Verdict
 from tuner_service.schemas.requests import Priority
 
@@ -49,6 +49,9 @@ class JobLine(_Line):
     default_us: float | None = None
     best_us: float | None = None
     winner_id: Id | None = None
+    unsettled_id: Id | None = None
+    generator: Count = 0
+    default_status: DefaultStatus = "ok"
     verdict: Verdict | None = None
     error: str | None = None
     created_at: Time
@@ -80,6 +83,11 @@ def _check_timing(timing: Timing | None) -> None:
         raise ValueError("holds an impossible timing")
 
 
+def _check_generator(generator: int) -> None:
+    if not 0 <= generator < 2**31:
+        raise ValueError("holds an impossible generator")
+
+
 class TrialLine(_Line):
     type: Literal["trial"] = "trial"
     job_id: Id
@@ -91,6 +99,7 @@ class TrialLine(_Line):
     @classmethod
     def _possible(cls, trial: Trial) -> Trial:
         _check_timing(trial.timing)
+        _check_generator(trial.generator)
         return trial
 
 
@@ -101,14 +110,16 @@ class WinnerLine(_Line):
     job_id: Id | None = None
     current: bool = True
     rival: bool = False
+    reserve: bool = False
     created_at: Time
     winner: Winner
 
     @field_validator("winner")
     @classmethod
     def _possible(cls, winner: Winner) -> Winner:
-        _check_timing(winner.baseline)
-        _check_timing(winner.best)
+        for timing in winner.baseline, winner.best, *(each.timing for each in winner.finalists):
+            _check_timing(timing)
+        _check_generator(winner.generator)
         return winner
 
 

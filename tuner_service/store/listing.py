@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from tuner_service.problem.dtypes import BYTES
 from tuner_service.schemas.base import Page
 from tuner_service.schemas.winners import ListedWinner, WinnerSort
 
 from . import paging, targets
-from .tables import problems, winners
+from .tables import names, problems, winners
 from .winners import COLUMNS, CURRENT, fields
 
 SORT = {"newest": winners.c.created_at, "speedup": winners.c.speedup, "saved": winners.c.saved_us}
@@ -23,7 +24,7 @@ class WinnerFilter:
     status: str | None = None
     stale: bool | None = None
     search: str | None = None
-    """Words that must all occur in the name, the notation or the key."""
+    """Words that must all occur in a name, the notation or the key."""
     history: bool = False
     """Also the winners that were replaced."""
 
@@ -38,11 +39,20 @@ def conditions(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement
     }
     found = [winners.c[name] == value for name, value in equal.items() if value]
     words = (wanted.search or "").lower().split()[:20]
-    found += [winners.c.label.contains(word[:500], autoescape=True) for word in words]
+    found += [_mentions(word[:500]) for word in words]
     if wanted.stale is not None:
         stale = winners.c.target_id.in_(targets.stale_ids(targets.known(db)))
         found.append(stale if wanted.stale else ~stale)
     return found if wanted.history else [CURRENT, *found]
+
+
+def _mentions(word: str) -> sa.ColumnElement[bool]:
+    if word in BYTES:  # f16 is no part of bf16, nor of a key.
+        return winners.c.dtype == word
+    named = winners.alias()
+    later = sa.select(named.c.id).join(names, names.c.problem_key == named.c.problem_key)
+    later = later.where(names.c.name.contains(word, autoescape=True))
+    return winners.c.label.contains(word, autoescape=True) | winners.c.id.in_(later)
 
 
 def page(
@@ -60,7 +70,7 @@ def page(
     ids = [row.id for row in chosen]
     extra = winners.c.saved_us, problems.c.problem, problems.c.name, problems.c.notation
     full = sa.select(*COLUMNS, *extra).join_from(winners, problems).where(winners.c.id.in_(ids))
-    found = {row.id: ListedWinner(**fields(row)) for row in db.execute(full)}
+    found = {data["id"]: ListedWinner(**data) for data in fields(db, db.execute(full))}
     return Page[ListedWinner](items=[found[winner_id] for winner_id in ids], next=more)
 
 

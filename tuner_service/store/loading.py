@@ -53,7 +53,10 @@ def _targets(db: sa.Connection, part: Sequence[tuple[str, TargetLine]]) -> int:
 
 
 def _problems(db: sa.Connection, part: Sequence[tuple[str, ProblemLine]]) -> int:
-    return insert_new(db, tables.problems, [problems.row_of(_conv(*placed)) for placed in part])
+    convs = [_conv(*placed) for placed in part]
+    added = insert_new(db, tables.problems, list(map(problems.row_of, convs)))
+    problems.add_names(db, ((conv.key, conv.name) for conv in convs))
+    return added
 
 
 def _conv(place: str, line: ProblemLine) -> Conv:
@@ -89,6 +92,9 @@ def _batches(db: sa.Connection, part: Sequence[tuple[str, BatchLine]]) -> int:
     for _, line in part:
         places = [{"batch_id": line.id, "position": n} | dict(m) for n, m in enumerate(line.jobs)]
         insert_new(db, tables.batch_jobs, places)
+        named = sa.select(tables.jobs.c.problem_key, tables.batch_jobs.c.name)
+        named = named.join(tables.batch_jobs).where(tables.batch_jobs.c.batch_id == line.id)
+        problems.add_names(db, db.execute(named).all())
     return added
 
 
@@ -104,6 +110,7 @@ def _winners(db: sa.Connection, part: Sequence[tuple[str, WinnerLine]]) -> int:
     for _, line in part:
         conv, target = convs[line.problem_key], known[line.target_id]
         standing = {"job_id": line.job_id, "is_current": line.current, "is_rival": line.rival}
+        standing["is_reserve"] = line.reserve
         new.append(
             (winners.row_of(conv, target, line.winner, line.created_at) | standing, line.winner)
         )

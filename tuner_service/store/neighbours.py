@@ -42,7 +42,7 @@ def nearest(db: sa.Connection, target: Target, conv: Conv) -> WinnerView | None:
     query = sa.select(*COLUMNS, winners.c.flops)
     rows = _around(db, query.where(winners.c.family == likeness.family(conv, target)), conv, 10)
     rows.sort(key=lambda r: (abs(math.log(r.flops / conv.flops)), r.target != target.id, r.id))
-    return views(rows[:1])[0] if rows else None
+    return views(db, rows[:1])[0] if rows else None
 
 
 def hints(db: sa.Connection, target: Target, conv: Conv, limit: int = 8) -> list[Knobs]:

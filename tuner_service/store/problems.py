@@ -6,11 +6,11 @@ import sqlalchemy as sa
 from tuner_service.problem import Conv
 from tuner_service.schemas.errors import NotFound
 
-from .sql import chunks, upsert
-from .tables import problems
+from .sql import chunks, insert_new, upsert
+from .tables import names, problems
 
 
-def save(db: sa.Connection, convs: Iterable[Conv]) -> None:
+def save(db: sa.Connection, convs: Sequence[Conv]) -> None:
     if rows := [row_of(conv) for conv in convs]:
         insert = upsert(db, problems)
         statement = insert.on_conflict_do_update(
@@ -19,6 +19,13 @@ def save(db: sa.Connection, convs: Iterable[Conv]) -> None:
             where=problems.c.name.is_(None) & insert.excluded.name.is_not(None),
         )
         db.execute(statement, rows)
+        add_names(db, ((conv.key, conv.name) for conv in convs))
+
+
+def add_names(db: sa.Connection, given: Iterable[tuple[str, str | None]]) -> None:
+    # PostgreSQL limits a row of an index to 2.7 kB.
+    rows = [{"problem_key": key, "name": name.lower()[:500]} for key, name in given if name]
+    insert_new(db, names, rows)
 
 
 def row_of(conv: Conv) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from .sql import Text
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData(
     naming_convention={
@@ -26,6 +26,10 @@ def _refers(name: str, to: str, **options: Any) -> sa.Column[Any]:
     return _column(name, Text, sa.ForeignKey(to), **options)
 
 
+def _generator() -> sa.Column[Any]:
+    return _column("generator", sa.Integer, server_default="0")
+
+
 def _partial(name: str, *columns: str, where: Any, unique: bool = False) -> sa.Index:
     return sa.Index(name, *columns, unique=unique, sqlite_where=where, postgresql_where=where)
 
@@ -37,6 +41,21 @@ problems = sa.Table(
     _column("problem", sa.JSON),
     _column("notation", Text),
     _column("name", Text, nullable=True),  # The first that it was given.
+)
+
+# All that it was given, in lower case, for searching.
+names = sa.Table(
+    "names",
+    metadata,
+    _refers("problem_key", "problems.key", primary_key=True),
+    _column("name", Text, primary_key=True),
+)
+
+sessions = sa.Table(
+    "sessions",
+    metadata,
+    _column("id", Text, primary_key=True),
+    _column("expires_at", Time),
 )
 
 targets = sa.Table(
@@ -102,6 +121,9 @@ jobs = sa.Table(
     _column("default_us", sa.Double, nullable=True),
     _column("best_us", sa.Double, nullable=True),
     _column("winner_id", Text, nullable=True),
+    _column("unsettled_id", Text, nullable=True),  # Its own result, if a settled winner stayed.
+    _generator(),
+    _column("default_status", Text, server_default="ok"),
     _column("verdict", Text, nullable=True),
     _column("error", Text, nullable=True),
     _column("created_at", Time),
@@ -142,6 +164,7 @@ trials = sa.Table(
     _column("binary", Text),
     _column("resources", sa.JSON),
     _column("elapsed_s", sa.Double),
+    _generator(),
     sa.UniqueConstraint("job_id", "number"),
 )
 
@@ -156,7 +179,11 @@ winners = sa.Table(
     _refers("job_id", "jobs.id", nullable=True),
     _column("is_current", sa.Boolean),
     _column("is_rival", sa.Boolean),
+    _column("is_reserve", sa.Boolean, server_default=sa.false()),
     _column("status", Text),
+    _column("default_status", Text, server_default="ok"),
+    _column("settled", sa.Boolean, server_default=sa.true()),
+    _generator(),
     _column("created_at", Time),
     # Copies, so that sorting, filtering and finding neighbours need no join.
     _column("speedup", sa.Double),
@@ -170,7 +197,8 @@ winners = sa.Table(
     _column("detail", sa.JSON),  # Knobs, configs, timings and evidence.
     _partial("uq_winners_current", "target_id", "problem_key", where=_CURRENT, unique=True),
     _partial("ix_winners_newest", "created_at", "id", where=_CURRENT),
-    _partial("ix_winners_speedup", "speedup", "id", where=_CURRENT),
+    _partial("ix_winners_speedup", "speedup", "id", "default_status", where=_CURRENT),
+    _partial("ix_winners_trust", "target_id", "generator", "settled", where=_CURRENT),
     _partial("ix_winners_saved", "saved_us", "id", where=_CURRENT),
     _partial("ix_winners_family", "family", "flops", where=_CURRENT),
     _partial("ix_winners_style", "style", "flops", where=_CURRENT),

@@ -3,13 +3,14 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
 from tuner_service.records import Target
 from tuner_service.schemas.errors import Conflict, NotFound
 from tuner_service.schemas.fleet import TargetView
 
 from . import workers
-from .sql import insert_new, now
-from .tables import LIVE_JOB, jobs, targets
+from .sql import Row, insert_new, now
+from .tables import LIVE_JOB, jobs, targets, winners
 
 _ALL = sa.select(targets.c.target).order_by(targets.c.id)
 
@@ -58,6 +59,9 @@ def views(db: sa.Connection) -> list[TargetView]:
     by = jobs.c.target_id, jobs.c.state
     counted = db.execute(sa.select(*by, sa.func.count()).where(LIVE_JOB).group_by(*by))
     live = {(target, state): count for target, state, count in counted}
+    kinds = winners.c.target_id, winners.c.generator, winners.c.settled
+    query = sa.select(*kinds, sa.func.count().label("n")).where(winners.c.is_current == sa.true())
+    won = db.execute(query.group_by(*kinds)).all()
     return [
         TargetView(
             **target.to_json(),
@@ -65,9 +69,20 @@ def views(db: sa.Connection) -> list[TargetView]:
             workers=alive.get(target.id, 0),
             queued=live.get((target.id, "queued"), 0),
             running=live.get((target.id, "running"), 0),
+            **_winner_counts(target, [row for row in won if row.target_id == target.id]),
         )
         for target in among
     ]
+
+
+def _winner_counts(target: Target, kinds: list[Row]) -> dict[str, int]:
+    generator = backend_of(target).generator
+    return {
+        "generator": generator,
+        "winners": sum(kind.n for kind in kinds),
+        "outdated_winners": sum(kind.n for kind in kinds if kind.generator < generator),
+        "unsettled_winners": sum(kind.n for kind in kinds if not kind.settled),
+    }
 
 
 def _version(target: Target) -> tuple[list[int], bool, str]:

@@ -12,6 +12,7 @@ from .tables import jobs, trials
 
 MAX_MESSAGE = 8000
 MAX_HISTORY = 20_000
+FAULTS = "wrong_result", "compile_error"
 
 
 def row_of(trial: Trial, job_id: str, number: int, elapsed_s: float) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def row_of(trial: Trial, job_id: str, number: int, elapsed_s: float) -> dict[str
 def record_of(row: Row) -> Trial:
     timing = None if row.median_us is None else Timing(row.median_us, row.spread_us, row.samples)
     rest = row.message, row.compile_s, row.run_s, row.binary, row.resources, row.id
-    return Trial(row.knobs, row.status, timing, *rest)
+    return Trial(row.knobs, row.status, timing, *rest, row.generator)
 
 
 def add(db: sa.Connection, job_id: str, trial: Trial, elapsed_s: float) -> None:
@@ -34,12 +35,14 @@ def add(db: sa.Connection, job_id: str, trial: Trial, elapsed_s: float) -> None:
     if db.scalar(sa.select(trials.c.id).where(trials.c.id == trial.id)):
         return
     db.execute(trials.insert(), row_of(trial, job_id, job.trials + 1, elapsed_s))
-    progress = {"trials": job.trials + 1, "spent_s": elapsed_s}
+    progress: dict[str, Any] = {"trials": job.trials + 1, "spent_s": elapsed_s}
     if trial.status == "measured" and trial.timing:
         time = trial.timing.median_us
         progress["best_us"] = min(time, job.best_us or time)
         if trial.knobs == DEFAULT.knobs:
-            progress["default_us"] = time
+            progress |= {"default_us": time, "default_status": "ok"}
+    elif trial.knobs == DEFAULT.knobs and trial.status in FAULTS:
+        progress |= {"default_us": None, "default_status": trial.status}
     db.execute(jobs.update().where(this).values(progress))
 
 

@@ -1,15 +1,16 @@
 """Storing winners, and fetching them by id or key."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Target, Winner
 from tuner_service.schemas.winners import WinnerView
 
-from . import likeness
+from . import likeness, targets
 from .sql import Row, chunks, insert_new
 from .tables import entries, root_ops, winners
 
@@ -22,6 +23,10 @@ COLUMNS = (
     winners.c.status,
     winners.c.is_current.label("current"),
     winners.c.is_rival.label("rival"),
+    winners.c.is_reserve.label("reserve"),
+    winners.c.default_status,
+    winners.c.settled,
+    winners.c.generator,
     winners.c.created_at,
     winners.c.speedup,
     winners.c.detail,
@@ -33,20 +38,25 @@ _BY_KEY = sa.select(*COLUMNS).where(
 )
 
 
-def fields(row: Row) -> dict[str, Any]:
-    """Those of a `WinnerView`, from a row with `COLUMNS`."""
-    data = row._asdict()
-    data |= data.pop("detail")
-    return data | {f"{name}_us": data[name]["median_us"] for name in ("baseline", "best")}
+def fields(db: sa.Connection, found: Iterable[Row]) -> Iterator[dict[str, Any]]:
+    """Those of a `WinnerView`, from rows with `COLUMNS`."""
+    rows = list(found)
+    backends = {target.id: backend_of(target) for target in targets.known(db)} if rows else {}
+    for row in rows:
+        data, backend = row._asdict(), backends[row.target]
+        data |= data.pop("detail")
+        data["outdated"] = row.generator < backend.generator
+        yield data | {f"{name}_us": data[name]["median_us"] for name in ("baseline", "best")}
 
 
-def views(rows: Iterable[Row]) -> list[WinnerView]:
-    return [WinnerView(**fields(row)) for row in rows]
+def views(db: sa.Connection, rows: Iterable[Row]) -> list[WinnerView]:
+    return [WinnerView(**data) for data in fields(db, rows)]
 
 
 def row_of(conv: Conv, target: Target, winner: Winner, created_at: float) -> dict[str, Any]:
     data = winner.to_json()
-    detail = {name: data[name] for name in ("baseline", "best", "evidence", "default_config")}
+    kept = "baseline", "best", "evidence", "default_config", "finalists"
+    detail = {name: data[name] for name in kept}
     # The label is indexed, and PostgreSQL limits a row of an index to 2.7 kB.
     name = (conv.name or "").encode(errors="replace")[:1000].decode(errors="ignore")
     return {
@@ -56,7 +66,11 @@ def row_of(conv: Conv, target: Target, winner: Winner, created_at: float) -> dic
         "job_id": None,
         "is_current": True,
         "is_rival": False,
+        "is_reserve": False,
         "status": winner.status,
+        "default_status": winner.default_status,
+        "settled": winner.settled,
+        "generator": winner.generator,
         "created_at": created_at,
         "speedup": winner.speedup,
         "saved_us": winner.baseline.median_us - winner.best.median_us,
@@ -117,7 +131,7 @@ def current(db: sa.Connection, target_id: str, keys: Sequence[str]) -> dict[str,
     return {
         winner.key: winner
         for chunk in chunks(keys)
-        for winner in views(db.execute(_BY_KEY, {"target": target_id, "keys": chunk}))
+        for winner in views(db, db.execute(_BY_KEY, {"target": target_id, "keys": chunk}))
     }
 
 
@@ -142,14 +156,14 @@ def by_id(db: sa.Connection, ids: Sequence[str]) -> dict[str, WinnerView]:
     return {
         winner.id: winner
         for chunk in chunks(ids)
-        for winner in views(db.execute(sa.select(*COLUMNS).where(winners.c.id.in_(chunk))))
+        for winner in views(db, db.execute(sa.select(*COLUMNS).where(winners.c.id.in_(chunk))))
     }
 
 
 def of_problem(db: sa.Connection, key: str) -> list[WinnerView]:
     """On every target, with the earlier ones, the newest first."""
     query = sa.select(*COLUMNS).where(winners.c.problem_key == key)
-    return views(db.execute(query.order_by(winners.c.created_at.desc(), winners.c.id)))
+    return views(db, db.execute(query.order_by(winners.c.created_at.desc(), winners.c.id)))
 
 
 def load_entries(db: sa.Connection, into: Iterable[WinnerView]) -> None:
