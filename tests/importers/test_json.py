@@ -56,7 +56,8 @@ def test_a_bad_entry_has_its_line_and_loses_no_other(text, lines):
 
 def test_broken_document():
     (error,) = read(PRETTY.replace("16,", "16")).errors
-    assert str(error) == "<text>:4: not valid JSON: expecting ',' delimiter at column 3"
+    expected = "missing a comma or '}' after an object member at column 3"
+    assert str(error) == "<text>:4: not valid JSON: " + expected
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,8 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_limits(monkeypatch):
     monkeypatch.setattr(capacity, "MAX_PROBLEMS", 3)
     monkeypatch.setattr(capacity, "MAX_LISTED", 2)
-    monkeypatch.setattr(capacity, "MAX_LINE", 100)
+    monkeypatch.setattr(capacity, "MAX_DOCUMENT", 100)
+    monkeypatch.setattr("tuner_service.text.MAX_LINE", 100)
     assert len(items("conv -n 1\nconv -n 2\nconv -n 3\n" * 5)) == 3
     assert "more than 3 different" in cause("".join(f"conv -n {n}\n" for n in range(1, 9)))
     assert "the line is over 100" in cause("conv -n 1\n" + "x" * 200)
@@ -126,3 +127,18 @@ def test_reading_text_loads_neither_onnx_nor_numpy():
         "assert i.read_text('conv -n 1').items; assert not {'onnx', 'numpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("conv -n 1\n\n  \x1b[1mconv -n x\t# é\nconv -n 2", "conv -n x   # é"),
+        ("n,c,k,size,kernel\n1,2,3,9,3\n1,2,x,9,3", "1,2,x,9,3"),
+        ('[\n{"batch": 1\n"groups": 2}]', '"groups": 2}]'),
+        ("\n\nconv -n 1 -t 1" + "0" * 9000, "conv -n 1 -t 1" + "0" * 486),
+    ],
+    ids=range(4),
+)
+def test_a_bad_line_comes_with_its_text(text, line):
+    (error,) = read(text.encode("utf-16")).errors
+    assert (error.line, error.text.split()) == (3, line.split())

@@ -90,6 +90,7 @@ class TestFiles:
             lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
             lambda text: text.encode("utf-16"),
             lambda text: gzip.compress(text.encode()),
+            lambda text: gzip.compress(f"\n{text}".encode("utf-16")),
         ],
     )
     def test_however_it_was_saved(self, filled, empty, tmp_path, saved):

@@ -13,6 +13,7 @@ from tuner_service.errors import InputError
 from tuner_service.files import check_writable
 from tuner_service.schemas.requests import SpecRequest, validated
 from tuner_service.schemas.winners import Accept
+from tuner_service.text import decode
 
 from . import connection as remote
 from .outputs import SpecPath, write_spec
@@ -76,9 +77,6 @@ def command(
 
 def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode(path.read_bytes())
     except OSError as error:
         raise InputError(f"--merge {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"--merge {path}: is not a spec in text form") from None

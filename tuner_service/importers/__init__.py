@@ -36,17 +36,19 @@ def read_stream(
 
 
 def read_text(text: str, origin: str = "<text>", dims: Mapping[str, int] | None = None) -> Reading:
-    # The mark makes it text whatever it holds.
-    return read_bytes(text.encode("utf-8-sig", "replace"), origin, dims)
+    return read_bytes(text.encode(errors="replace"), origin, dims)
 
 
 def read_bytes(data: bytes, origin: str, dims: Mapping[str, int] | None = None) -> Reading:
-    return read_stream(io.BytesIO(data), origin, dims, len(data))
+    """Each bad line comes with its text."""
+    reading = read_stream(io.BytesIO(data), origin, dims, len(data))
+    reading.quote(origin, Source(io.BytesIO(data)).lines())
+    return reading
 
 
 def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
     """For a server: native code runs in a child, which can crash or be ended."""
-    if not registry.format_of(Source(io.BytesIO(data))).native:
+    if not registry.needs_native_code(Source(io.BytesIO(data))):
         return read_bytes(data, origin, dims)
     call = partial(isolation.call, doing="reading it", timeout_s=_UPLOAD_TIMEOUT_S)
     try:

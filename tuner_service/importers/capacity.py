@@ -1,8 +1,8 @@
 """How much one source may hold."""
 
 MAX_BYTES = 2 * 2**30
-MAX_LINE = 64 * 2**20
-"""Characters in a line, or in a JSON document of several lines."""
+MAX_DOCUMENT = 64 * 2**20
+"""Characters in a JSON document of several lines."""
 MAX_COMMAND = 8192
 MAX_PROBLEMS = 20_000
 MAX_COUNT = 10**12

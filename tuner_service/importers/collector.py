@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import TypeVar
 
 from tuner_service.errors import InputError
+from tuner_service.text import UnreadableError
 
 from . import capacity
 from .reading import BadLine, Item, Reading, merge_into, printable
@@ -14,14 +15,6 @@ Warn = Callable[[str], None]
 
 _REMEMBERED = 50_000
 _LONGEST_CAUSE = 500
-
-
-class UnreadableError(Exception):
-    """Nothing more of the source can be read."""
-
-    def __init__(self, cause: str, line: int | None = None) -> None:
-        super().__init__(cause)
-        self.line = line
 
 
 class Collector:

@@ -1,11 +1,16 @@
 """What reading a source gives: its problems, and what was wrong with the rest."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
+from tuner_service.text import UnreadableError
 
 from .capacity import MAX_COUNT
+
+_LONGEST_QUOTE = 500
 
 
 @dataclass
@@ -21,6 +26,8 @@ class BadLine:
     origin: str
     line: int | None
     cause: str
+    text: str | None = None
+    """The line itself, or the start of a long one."""
 
     def __str__(self) -> str:
         place = self.origin if self.line is None else f"{self.origin}:{self.line}"
@@ -32,6 +39,18 @@ class Reading:
     items: list[Item] = field(default_factory=list)
     errors: list[BadLine] = field(default_factory=list)
     warnings: list[BadLine] = field(default_factory=list)
+
+    def quote(self, origin: str, lines: Iterable[tuple[int, str]]) -> None:
+        """Gives the errors of one origin their text."""
+        wanted = {bad.line for bad in self.errors if bad.line and bad.origin == origin}
+        texts: dict[tuple[str, int | None], str] = {}
+        with suppress(UnreadableError):  # It is among the errors already.
+            for number, line in lines if wanted else ():
+                if number in wanted:
+                    texts[origin, number] = printable(line[:_LONGEST_QUOTE].expandtabs().strip())
+                    if len(texts) == len(wanted):
+                        break
+        self.errors = [replace(e, text=texts.get((e.origin, e.line), e.text)) for e in self.errors]
 
 
 def counted(conv: Conv, count: object, split_k: object) -> Item:

@@ -1,8 +1,9 @@
 """The formats, and the choice among them by a source's content."""
 
+from tuner_service.text import UnreadableError
+
 from . import foreign, json, log, onnx, table
-from .collector import Collector, UnreadableError
-from .format import Format
+from .collector import Collector
 from .reading import BadLine, Reading
 from .source import Source
 
@@ -14,8 +15,8 @@ FORMATS = [
 """The first that recognises a source reads it. What none recognises is read as a log."""
 
 
-def format_of(source: Source) -> Format:
-    return next((each for each in FORMATS if each.recognises(source)), log.FORMAT)
+def needs_native_code(source: Source) -> bool:
+    return any(each.native and each.recognises(source) for each in FORMATS)
 
 
 def read(source: Source, origin: str) -> Reading:
@@ -24,7 +25,8 @@ def read(source: Source, origin: str) -> Reading:
         source.check_size()
         if cause := foreign.refusal(source):
             raise UnreadableError(cause)
-        format_of(source).read(source, collector)
+        chosen = next(each for each in (*FORMATS, log.FORMAT) if each.recognises(source))
+        chosen.read(source, collector)
     except UnreadableError as error:
         return collector.abandon(error)
     reading = collector.finish()

@@ -1,10 +1,10 @@
 """Reading an export or a bundle's results into the database."""
 
-import gzip
 import hashlib
+import io
 import json
 import re
-import zlib
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from tuner_service import text
 from tuner_service.compiler.flags import check_flags
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, Target
@@ -22,10 +23,12 @@ from tuner_service.store import likeness, lines, loading
 from tuner_service.store.database import Database
 from tuner_service.store.sql import now
 
+from .unpacking import unpacked
+
 if TYPE_CHECKING:
     from tuner_service.tuning.results import Run
 
-MAX_LINE = 64 * 2**20
+MAX_RESULTS = 2**30
 _TARGET_FLAG = re.compile(
     r"--iree-(hal-target-device|hal-local-target-device-backends"
     r"|(rocm|cuda|vulkan)-target|llvmcpu-target-triple)=[\w.-]{1,100}",
@@ -35,36 +38,47 @@ Placed = tuple[str, lines.Line]
 
 
 def import_file(database: Database, path: Path, origin: str) -> Counter[str]:
-    with _open(path) as stream:
-        if _is_export(stream, origin):
-            with database.write() as db:
-                return loading.load(db, _checked(_export_lines(stream, origin)))
-    from tuner_service.tuning.results import read_results
+    with path.open("rb") as file:
+        return import_stream(database, file, origin)
 
-    if (runs := read_results(path)) is None:
+
+def import_stream(database: Database, file: io.BufferedIOBase, origin: str) -> Counter[str]:
+    try:
+        stream = unpacked(file)
+        start = text.decode(stream.peek())
+        if not _is_export(start, origin):
+            return _import_results(database, stream, start, origin)
+        filled = ((number, line) for number, line in text.lines(stream) if line.strip())
+        numbered = filled if file.seekable() else _spooled(filled)
+        next(numbered)  # The header.
+        with database.write() as db:
+            return loading.load(db, _checked(_export_lines(numbered, origin)))
+    except text.UnreadableError as error:
+        place = origin if error.line is None else f"{origin}:{error.line}"
+        raise InputError(f"{place}: {error}") from None
+
+
+def _import_results(database: Database, stream: IO[bytes], start: str, origin: str) -> Counter[str]:
+    from tuner_service.tuning.results import is_results, read_results
+
+    if not is_results(start):
         raise InputError(f"{origin}: is neither from `tuner export` nor a bundle's results")
-    with path.open("rb") as data:
-        batch_id = hashlib.file_digest(data, "sha256").hexdigest()[:32]
+    if len(data := stream.read(MAX_RESULTS + 1)) > MAX_RESULTS:
+        raise InputError(f"{origin}: is over the limit of 1 GiB for a results file")
+    runs = read_results(text.decode(data), origin)
+    digest = hashlib.sha256(data).hexdigest()[:32]
     with database.write() as db:
         try:
-            found = list(_result_lines(runs, batch_id, Path(origin).name, now(db)))
+            found = list(_result_lines(runs, digest, Path(origin).name, now(db)))
         except ValidationError as error:
             raise InputError(f"{origin}: is damaged: {first_error(error)}") from None
         return loading.load(db, _checked((origin, line) for line in found))
 
 
-def _open(path: Path) -> IO[str]:
-    with path.open("rb") as data:
-        start = data.read(2)
-    if start == b"\x1f\x8b":
-        return gzip.open(path, "rt", encoding="utf-8-sig")
-    return path.open(encoding="utf-16" if start in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-
-
-def _is_export(stream: IO[str], origin: str) -> bool:
+def _is_export(start: str, origin: str) -> bool:
     try:
-        header = json.loads(stream.readline(1000))
-    except (ValueError, OSError, EOFError, zlib.error, RecursionError):
+        header = json.loads(start.lstrip().splitlines()[0])
+    except (ValueError, IndexError, RecursionError):
         return False
     if not isinstance(header, dict) or header.get("format") != lines.HEADER["format"]:
         return False
@@ -76,18 +90,25 @@ def _is_export(stream: IO[str], origin: str) -> bool:
     return True
 
 
-def _export_lines(stream: IO[str], origin: str) -> Iterator[Placed]:
+def _spooled(numbered: text.Lines) -> text.Lines:
+    """All are read before the first is given, since a slow pipe would hold the database's lock."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n") as copy:
+        copy.writelines(f"{number} {line}\n" for number, line in numbered)
+        copy.seek(0)
+        for number, _, line in (entry[:-1].partition(" ") for entry in copy):
+            yield int(number), line
+
+
+def _export_lines(numbered: text.Lines, origin: str) -> Iterator[Placed]:
     number, last = 1, None
-    try:
-        while text := stream.readline(MAX_LINE):
-            number += 1
-            if text.strip():
-                last = lines.READER.validate_json(text)
-                yield f"{origin}:{number}", last
-    except ValidationError as error:
-        raise InputError(f"{origin}:{number}: {first_error(error)}") from None
-    except (UnicodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{origin}: is damaged after line {number}: {error}") from None
+    for number, line in numbered:
+        if isinstance(last, lines.EndLine):
+            raise InputError(f"{origin}:{number}: the export goes on after its last line")
+        try:
+            last = lines.READER.validate_json(line)
+        except ValidationError as error:
+            raise InputError(f"{origin}:{number}: {first_error(error)}") from None
+        yield f"{origin}:{number}", last
     if not isinstance(last, lines.EndLine):
         raise InputError(f"{origin}:{number}: the export is cut short: its last line is missing")
 

@@ -9,6 +9,7 @@ from tuner_service.backends import backend_of
 from tuner_service.compiler.flags import ALLOWED
 from tuner_service.errors import InputError
 from tuner_service.records import Target
+from tuner_service.text import decode
 
 _SPECS = ("--iree-codegen-tuning-spec-path", "--iree-codegen-transform-dialect-library")
 _TAKEN = {
@@ -40,7 +41,7 @@ class UserFlags:
                 path = Path(value.removesuffix("@__kernel_config"))
                 if not path.is_file():
                     raise InputError(f"flag: {flag}: no such file")
-                spec = path.read_text(encoding="utf-8-sig", errors="replace")
+                spec = decode(path.read_bytes())
             else:
                 (of_target if name in ALLOWED else others).append(flag)
         return cls(of_target, others, spec)

@@ -1,35 +1,18 @@
 """The problems in JSON text, each with its line."""
 
-import json
-import re
-from collections.abc import Iterator
 from typing import Any
 
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import parse_problem
+from tuner_service.text import Lines, UnreadableError
 
 from .. import capacity, commands
-from ..collector import Collector, UnreadableError, Warn
+from ..collector import Collector, Warn
 from ..reading import Item, counted
-from ..source import Lines, is_blank_or_comment
+from ..source import is_blank_or_comment
+from . import syntax
 
 _LISTS = ("problems", "items")
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[\]}}])")
-_GAP = re.compile(r"[\s,]*")
-_LIST_START = re.compile(rf'\{{\s*"(?:{"|".join(_LISTS)})"\s*:\s*\[')
-
-
-class _Object(dict[str, Any]):
-    """Remembers a repeated field, which would otherwise lose its first value in silence."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.repeated = next((name for name, value in pairs if self[name] is not value), None)
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_Object)
 
 
 def looks_like_problem(line: str) -> bool:
@@ -38,8 +21,8 @@ def looks_like_problem(line: str) -> bool:
 
 def is_object(line: str) -> bool:
     try:
-        return isinstance(json.loads(_plain(line).rstrip(", \t\r")), dict)
-    except (ValueError, RecursionError):
+        return [type(value) for value in syntax.values([(1, line)])] == [syntax.Object]
+    except syntax.InvalidError:
         return False
 
 
@@ -57,89 +40,46 @@ def read_line(number: int, line: str, collector: Collector) -> None:
         collector.read_repeated(number, _parse_text, line)
     else:
         try:
-            _read_text(_plain(line), number, collector)
-        except _InvalidError as error:
+            _read([(number, line)], collector)
+        except syntax.InvalidError as error:
             collector.fail(number, str(error))
 
 
 def read_document(lines: Lines, collector: Collector) -> None:
-    parts, size, first = [], 0, 0
-    for number, line in lines:
-        first = first or number
-        parts.append(line)
-        if (size := size + len(line) + 1) > capacity.MAX_LINE:
-            cause = f"the JSON document is over {capacity.MAX_LINE:,} characters: use JSON Lines"
-            raise UnreadableError(cause)
+    kept, size = [], 0
+    for entry in lines:
+        kept.append(entry)
+        if (size := size + len(entry[1]) + 1) > capacity.MAX_DOCUMENT:
+            limit = f"{capacity.MAX_DOCUMENT:,} characters"
+            raise UnreadableError(f"the JSON document is over {limit}: use JSON Lines")
     try:
-        _read_text(_plain("\n".join(parts)), first, collector)
-    except _InvalidError as error:
-        raise UnreadableError(str(error), first + error.line - 1) from None
+        _read(kept, collector)
+    except syntax.InvalidError as error:
+        raise UnreadableError(str(error), error.line) from None
 
 
-def _plain(text: str) -> str:
-    """Without comments and trailing commas, and with every line in its place."""
-    text = _COMMENT.sub(lambda m: m[1] or "\n" * m[0].count("\n"), text.replace("\xa0", " "))
-    return _LAST_COMMA.sub(lambda m: m[1] or " ", text)
+def _read(lines: list[tuple[int, str]], collector: Collector) -> None:
+    for path, value in _entries(lines):
+        collector.read(getattr(value, "line", lines[0][0]), _parse_entry, (path, value))
 
 
-def _read_text(text: str, first: int, collector: Collector) -> None:
-    line, previous = first, 0
-    for position, value in list(_values(text)):
-        line, previous = line + text.count("\n", previous, position), position
-        for entry in _entries(value):
-            collector.read(line, _parse_entry, entry)
-
-
-class _InvalidError(InputError):
-    def __init__(self, cause: str, line: int) -> None:
-        super().__init__(f"not valid JSON: {cause}")
-        self.line = line
-
-
-def _values(text: str) -> Iterator[tuple[int, Any]]:
-    """Each value and where it starts. An outer array is taken apart, to place its elements."""
-    position = _skip(text, 0)
-    while position < len(text):
-        value, end = _decode(text, position)
-        wrapper = _LIST_START.match(text, position)
-        if isinstance(value, list) or wrapper:
-            position = _skip(text, wrapper.end() if wrapper else position + 1)
-            while text[position] != "]":
-                element, after = _decode(text, position)
-                yield position, element
-                position = _skip(text, after)
-        else:
-            yield position, value
-        position = _skip(text, end)
-
-
-def _skip(text: str, position: int) -> int:
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
-
-
-def _decode(text: str, position: int) -> tuple[Any, int]:
-    try:
-        return _DECODER.raw_decode(text, position)
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        raise _InvalidError(cause[0].lower() + cause[1:], error.lineno) from None
-    except (ValueError, RecursionError):
-        line = text.count("\n", 0, position) + 1
-        raise _InvalidError("a number is too long, or the nesting too deep", line) from None
-
-
-def _entries(value: Any) -> list[tuple[str, Any]]:
-    """The entries of a value, each with the path to it."""
-    for name in _LISTS:
-        if isinstance(value, dict) and isinstance(value.get(name), list):
-            return [(f"{name}[{i}]: ", entry) for i, entry in enumerate(value[name])]
-    return [("", value)]
+def _entries(lines: list[tuple[int, str]]) -> list[tuple[str, Any]]:
+    """Each with the path to it, where it is in a named list."""
+    found = []
+    for root in syntax.values(lines):
+        for value in root if isinstance(root, list) else [root]:
+            lists = (
+                n for n in _LISTS if isinstance(value, dict) and isinstance(value.get(n), list)
+            )
+            if name := next(lists, None):
+                found += [(f"{name}[{i}]: ", entry) for i, entry in enumerate(value[name])]
+            else:
+                found.append(("", value))
+    return found
 
 
 def _parse_text(line: str, warn: Warn) -> list[Item]:
-    entries = [entry for _, value in _values(_plain(line)) for entry in _entries(value)]
-    return [item for entry in entries for item in _parse_entry(entry, warn)]
+    return [item for entry in _entries([(1, line)]) for item in _parse_entry(entry, warn)]
 
 
 def _parse_entry(entry: tuple[str, Any], warn: Warn) -> list[Item]:
@@ -153,7 +93,7 @@ def _parse_entry(entry: tuple[str, Any], warn: Warn) -> list[Item]:
 
 
 def _item(value: Any) -> Item:
-    if not isinstance(value, _Object):
+    if not isinstance(value, syntax.Object):
         return Item(parse_problem(value))
     problem = value.get("problem", value)
     for fields in value, problem:

@@ -1,10 +1,12 @@
 """Logs, scripts and dumps: the lines that hold a problem, among any others."""
 
+from tuner_service.text import Lines
+
 from .. import capacity, commands, hlo
 from ..collector import Collector
 from ..format import Format
 from ..json import values
-from ..source import COMMENTS, Lines, Source
+from ..source import COMMENTS, Source
 
 # Of POSIX shells, cmd.exe and PowerShell.
 _CONTINUATIONS = ("\\", " ^", " `")

@@ -1,8 +1,19 @@
 """ONNX models."""
 
+import re
+
+from tuner_service.text import decode
+
 from ..collector import Collector
 from ..format import Format
 from ..source import Source
+
+
+def _recognises(source: Source) -> bool:
+    """A protobuf has no magic number. Its tags are control characters, ir_version's first."""
+    start = decode(source.head[: 2**16])
+    tags = re.findall(r"[\x01-\x06\x0e-\x1a]", start)
+    return source.head.startswith(b"\x08") or len(tags) > len(start) / 20
 
 
 def _read(source: Source, collector: Collector) -> None:
@@ -11,4 +22,4 @@ def _read(source: Source, collector: Collector) -> None:
     model.read(source.readall(), source.dims, collector)
 
 
-FORMAT = Format("an ONNX model", lambda source: not source.encoding, _read, native=True)
+FORMAT = Format("an ONNX model", _recognises, _read, native=True)

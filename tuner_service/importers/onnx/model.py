@@ -10,8 +10,9 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from tuner_service.errors import InputError
 from tuner_service.problem.checks import MAX_SIZE
+from tuner_service.text import UnreadableError
 
-from ..collector import Collector, UnreadableError, Warn
+from ..collector import Collector, Warn
 from ..reading import Item
 from . import nodes, shapes
 from .shapes import Tensor

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from unicodedata import normalize
 
 from tuner_service.errors import InputError
+from tuner_service.text import Lines, UnreadableError
 
 from .. import commands
-from ..collector import Collector, UnreadableError, Warn
+from ..collector import Collector, Warn
 from ..format import Format
 from ..geometry import Fields
 from ..reading import Item, counted
-from ..source import Lines, Source, is_blank_or_comment
+from ..source import Source, is_blank_or_comment
 from . import columns, rows
 
 _LATEST_HEADER = 50
