@@ -13,7 +13,8 @@ from tuner_service.records import Entry, Target
 
 from . import matchers
 from .invoke import run_compiler
-from .spec import MARKER, OP
+from .matchers import OP
+from .text import MARKER
 
 
 @dataclass(frozen=True)

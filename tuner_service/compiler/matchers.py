@@ -1,6 +1,7 @@
-"""Transform ops that accept `%op` only if it is one particular linalg op."""
+"""Transform ops that fail unless the IR is just what a config or a rewrite assumes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 from tuner_service.problem.dtypes import accumulator
@@ -8,10 +9,11 @@ from tuner_service.problem.dtypes import accumulator
 from .emit.forward import multiply_add
 from .emit.tensors import Tensor, TensorWriter
 from .root import Root
-from .spec import OP
-from .text import commas, shaped
+from .text import Writer, commas, literal, shaped
 
 Kind = Literal["convolution", "contraction"]
+OP = "!transform.any_op"
+ANY = "!transform.any_param"
 PARAM = "!transform.param<i64>"
 VALUE = "!transform.any_value"
 ROLES: dict[Kind, tuple[str, ...]] = {
@@ -26,6 +28,9 @@ ROLES: dict[Kind, tuple[str, ...]] = {
     "contraction": ("batch", "m", "n", "k"),
 }
 
+Source = Sequence[tuple[int, int]]
+"""The size and the low padding of each axis of an input."""
+
 
 def linalg_op(
     kind: Kind, dtypes: Sequence[str], maps: Sequence[str], sizes: Mapping[str, list[int]]
@@ -38,11 +43,11 @@ def linalg_op(
         f"  indexing_maps = [{commas(maps)}] : {OP} -> {PARAM}",
         *(f"transform.iree.match.dims_equal %{r}, {each} : {PARAM}" for r, each in sizes.items()),
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + multiplies_and_adds(dtypes[:2])
 
 
 def multiplies_and_adds(dtypes: Sequence[str]) -> str:
-    """IREE's convolution matcher ignores the body, so it takes a dilation or a pooling too."""
+    """IREE's convolution matcher ignores the body, and its contraction matcher the casts."""
     out = TensorWriter()
     types = (*dtypes, accumulator(dtypes[0]))
     x, w, y = (Tensor(f"%{name}", (), dtype) for name, dtype in zip("xwy", types, strict=True))
@@ -55,9 +60,9 @@ def multiplies_and_adds(dtypes: Sequence[str]) -> str:
 def root_op(root: Root) -> str:
     """The op as it is emitted, before unit axes are folded: what preprocessing sees."""
     dtypes = (*root.dtypes, root.accumulator)
-    lines = [linalg_op("convolution", dtypes, root.maps, {}), multiplies_and_adds(root.dtypes)]
+    lines = [linalg_op("convolution", dtypes, root.maps, {})]
     # An unpadded input is matched whole. A padded one may reach further than the op reads.
-    for i in (1, 2) if root.is_padded else (0, 1, 2):
+    for i in (2, 1) if root.is_padded else (2, 1, 0):
         lines.append(operand_type("%op", i, root.shapes[i], dtypes[i]))
     return "".join(lines)
 
@@ -74,3 +79,79 @@ def operand_type(op: str, position: int, shape: Sequence[int], dtype: str) -> st
         f"transform.iree.match.cast_compatible_type {value} = {shaped('tensor', shape, dtype)}"
         f" : {VALUE}\n{bounds}"
     )
+
+
+class Proof(Writer):
+    """Steps from op to op. Each method takes and returns handles, and fails if it is not so."""
+
+    @contextmanager
+    def attempt(self, handle: str, name: str) -> Iterator[None]:
+        """What fails inside ends only this. There, `handle` is called `name`."""
+        with self.region(f"transform.sequence {handle} : {OP} failures(suppress)"):
+            tried = self.name()
+            self.line(f"^bb0({tried}: {OP}):")
+            with self.region(f"transform.sequence {tried} : {OP} failures(propagate)"):
+                self.line(f"^bb0({name}: {OP}):")
+                yield
+
+    @contextmanager
+    def each(self, handle: str, name: str) -> Iterator[None]:
+        """An attempt for each of the ops."""
+        with self.region(f"transform.foreach {handle} : {OP}"):
+            one = self.name()
+            self.line(f"^bb0({one}: {OP}):")
+            with self.attempt(one, name):
+                yield
+
+    def count(self, handle: str, relation: str, number: int) -> None:
+        found = self.op(f"transform.num_associations {handle} : ({OP}) -> {PARAM}")
+        wanted = self.op(f"transform.param.constant {number} : i64 -> {PARAM}")
+        self.line(f"transform.match.param.cmpi {relation} {found}, {wanted} : {PARAM}")
+
+    def within(self, op: str, name: str, attributes: str = "") -> str:
+        """Such ops at any depth, and `op` itself."""
+        having = attributes and f"attributes {{{attributes}}} "
+        query = f'transform.structured.match ops{{["{name}"]}} {having}in {op}'
+        return self.op(f"{query} : ({OP}) -> {OP}")
+
+    def is_a(self, op: str, name: str, attributes: str = "") -> str:
+        self.line(f'transform.match.operation_name {op} ["{name}"] : {OP}')
+        if attributes:
+            # The search descends, so it vouches for `op` only if nothing else has its name.
+            self.count(self.within(op, name), "eq", 1)
+            self.count(self.within(op, name, attributes), "eq", 1)
+        return op
+
+    def operand(self, op: str, position: int) -> str:
+        return self.op(f"transform.get_operand {op}[{position}] : ({OP}) -> {VALUE}")
+
+    def producer(self, op: str, position: int, name: str, attributes: str = "") -> str:
+        found = self.op(f"transform.get_producer_of_operand {op}[{position}] : ({OP}) -> {OP}")
+        return self.is_a(found, name, attributes)
+
+    def users(self, op: str) -> str:
+        return self.op(f"transform.get_consumers_of_result {op}[0] : ({OP}) -> {OP}")
+
+    def zero(self, op: str, position: int, dtype: str) -> None:
+        """That operand is the scalar constant."""
+        self.producer(op, position, "arith.constant", f"value = {literal(0, dtype)} : {dtype}")
+
+    def input(self, op: str, root: Root) -> str:
+        """The value that `op`, which is `root`, reads, from ahead of its padding."""
+        if not root.is_padded:
+            return self.operand(op, 0)
+        source = [(size, low) for size, low, _ in root.source]
+        return self.unpadded(op, root.layouts[0], source, root.dtypes[0])
+
+    def unpadded(self, op: str, layout: str, source: Source, dtype: str) -> str:
+        """The high padding needs no check: a valid op reads nothing past its operand's end."""
+        sizes, low = zip(*source, strict=True)
+        if "GC" in layout:
+            axes = [[i, i + 1] if a == "G" else [i] for i, a in enumerate(layout) if a != "C"]
+            op = self.producer(op, 0, "tensor.expand_shape", f"reassociation = {axes}")
+        pad = self.producer(op, 0, "tensor.pad", f"static_low = array<i64: {commas(low)}>")
+        self.lines(operand_type(pad, 0, sizes, dtype))
+        ends = self.within(pad, "tensor.yield")
+        self.count(ends, "eq", 1)
+        self.zero(ends, 0, dtype)
+        return self.operand(pad, 0)

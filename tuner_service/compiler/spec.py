@@ -2,28 +2,30 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from textwrap import indent
 from typing import Self
 
 from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.records import Entry, Stage, Target, Winner
 
-MARKER = "$marker"
-"""In an entry's text, stands for its marker."""
-FILES: dict[Stage, str] = {"codegen": "spec.mlir", "preprocessing": "spec.preprocessing.mlir"}
-OP = "!transform.any_op"
+from .matchers import OP, PARAM, Proof
+from .released import sound
+from .text import MARKER, Writer, commas
+from .user_spec import ENTRY_POINT, USERS_ENTRY_POINT, split_user_spec
 
-_ENTRY_POINT = "@__kernel_config"
+FILES: dict[Stage, str] = {"codegen": "spec.mlir", "preprocessing": "spec.preprocessing.mlir"}
+
 TUNING_SPEC_FLAG = "--iree-codegen-tuning-spec-path={}"
-LIBRARY_FLAG = f"--iree-codegen-transform-dialect-library={{}}{_ENTRY_POINT}"
+LIBRARY_FLAG = f"--iree-codegen-transform-dialect-library={{}}{ENTRY_POINT}"
 """For the back ends that ignore the other flag without a word."""
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|"(?:[^"\\\n]|\\.)*"')
+_LINALG_OPS = (
+    f"%linalg = transform.structured.match interface{{LinalgOp}} in %module : ({OP}) -> {OP}\n"
+)
+_CLOSED = ("flow.dispatch.region", "scf.forall", "linalg.generic", "tensor.generate", "tensor.pad")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,8 @@ class Spec:
         files = {FILES["codegen"]: self._codegen()}
         if entries := self._of("preprocessing"):
             main = f"@__transform_main(%module: {OP} {{transform.readonly}})"
-            files[FILES["preprocessing"]] = _module(entries, _sequence(main, _calls(entries)))
+            body = _convolutions() + "".join(_applied(e, "%convolutions") for e in entries)
+            files[FILES["preprocessing"]] = _module(_sequence(main, body))
         return files
 
     @property
@@ -67,7 +70,7 @@ class Spec:
 
     def merged_with(self, user_spec: str) -> Self:
         """The user's own tuning spec runs after ours, so it has the last word on an op."""
-        _split_user_spec(user_spec)
+        split_user_spec(user_spec)
         return replace(self, user_spec=user_spec)
 
     def _flags(self, paths: dict[str, Path]) -> list[str]:
@@ -80,28 +83,27 @@ class Spec:
         return flags
 
     def _of(self, stage: Stage) -> list[Entry]:
-        # An entry that absorbs a padding must get to an op before one that only names the op.
-        entries = (entry for entry in self.entries if entry.stage == stage)
-        return sorted(entries, key=lambda e: ("tensor.pad" not in e.config, e.signature))
+        entries = dict.fromkeys(sound(entry) for entry in self.entries if entry.stage == stage)
+        return sorted(entries, key=lambda entry: (-entry.absorbs, entry.signature))
 
     def _codegen(self) -> str:
         main = (
-            f"{_ENTRY_POINT}(%function: {OP} {{transform.readonly}}) -> {OP}"
+            f"{ENTRY_POINT}(%entered: {OP} {{transform.readonly}}) -> {OP}"
             " attributes {iree_codegen.tuning_spec_entrypoint}"
         )
         # An entry may run a pass on the function, which ends every handle to it or into it.
-        body = f"%module = transform.get_parent_op %function : ({OP}) -> {OP}\n"
-        body += _calls(self._of("codegen")) + _functions("%ours")
+        body = f"%module = transform.get_parent_op %entered : ({OP}) -> {OP}\n"
+        body += "".join(_applied(entry) for entry in self._of("codegen")) + _functions("%ours")
         head = theirs = tail = ""
         if self.user_spec:
-            head, theirs, tail, returns = _split_user_spec(self.user_spec)
+            head, theirs, tail, returns = split_user_spec(self.user_spec)
             body += (
-                f"{'%theirs = ' if returns else ''}transform.include @user_kernel_config"
+                f"{'%theirs = ' if returns else ''}transform.include {USERS_ENTRY_POINT}"
                 f" failures(suppress) (%ours) : ({OP}) -> ({OP if returns else ''})\n"
                 f"{_functions('%both')}"
             )
         entry_point = _sequence(main, body, "%both" if self.user_spec else "%ours")
-        return head + _module(self._of("codegen"), entry_point, theirs) + tail
+        return head + _module(entry_point, theirs) + tail
 
 
 def best_entries(winners: Iterable[Winner]) -> list[Entry]:
@@ -110,28 +112,56 @@ def best_entries(winners: Iterable[Winner]) -> list[Entry]:
     for winner in sorted(winners, key=lambda w: (-w.speedup, w.candidate.id, w.id)):
         for entry in winner.candidate.entries:
             chosen.setdefault((entry.stage, entry.signature), entry)
-    return [chosen[key] for key in sorted(chosen)]
+    return [sound(chosen[key]) for key in sorted(chosen)]
 
 
-def _module(entries: Sequence[Entry], entry_point: str, theirs: str = "") -> str:
-    body = indent("".join(map(_symbols, entries)) + entry_point, "  ")
-    return f"module attributes {{transform.with_named_sequence}} {{\n{theirs}{body}}}\n"
+def _module(entry_point: str, theirs: str = "") -> str:
+    return f"module attributes {{transform.with_named_sequence}} {{\n{theirs}{entry_point}}}\n"
 
 
-def _symbols(entry: Entry) -> str:
-    argument = f"{OP} {{transform.readonly}}"
-    matcher = _sequence(f"@match_{MARKER}(%op: {argument}) -> {OP}", entry.matcher, "%op")
-    collect = f"%ops = transform.collect_matching @match_{MARKER} in %module : ({OP}) -> {OP}\n"
-    action = _sequence(f"@apply_{MARKER}(%module: {argument})", collect + entry.config)
-    text = f"// {entry.signature}\n{entry.definitions}{matcher}{action}\n"
-    return text.replace(MARKER, entry.marker)
+def _applied(entry: Entry, among: str = "") -> str:
+    """In line: IREE finds a symbol by a linear search, so one for each entry costs their square."""
+    out = Writer()
+    out.line(f"// {entry.signature}")
+    with out.region(f"transform.sequence %module : {OP} failures(propagate)"):
+        out.line(f"^bb0(%whole: {OP}):")
+        out.lines("" if among else _LINALG_OPS)
+        out.lines(_those_of(among or "%linalg", entry.matcher, "%ops") + entry.config)
+    return out.text.replace(MARKER, entry.marker)
 
 
-def _calls(entries: Sequence[Entry]) -> str:
-    return "".join(
-        f"transform.include @apply_{entry.marker} failures(propagate) (%module) : ({OP}) -> ()\n"
-        for entry in entries
-    )
+def _those_of(ops: str, matcher: str, name: str) -> str:
+    """A sequence that fails yields no op."""
+    return f"""{name} = transform.foreach {ops} : {OP} -> {OP} {{
+^bb0(%each: {OP}):
+%kept = transform.sequence %each : {OP} -> {OP} failures(suppress) {{
+^bb0(%tried: {OP}):
+%matched = transform.sequence %tried : {OP} -> {OP} failures(propagate) {{
+^bb0(%op: {OP}):
+{matcher}transform.yield %op : {OP}
+}}
+transform.yield %matched : {OP}
+}}
+transform.yield %kept : {OP}
+}}
+"""
+
+
+def _convolutions() -> str:
+    """One walk for all entries. Inside a dispatch or a parallel loop nothing can be dispatched."""
+    out = Proof()
+    with out.region(f"transform.match.structured %op : {OP}"):
+        out.line(f"^bb0(%linalg_op: {OP}):")
+        classify = "transform.match.structured.classify_convolution_dims %linalg_op"
+        out.line(f"%dims:8 = {classify} : ({OP}) -> ({commas([PARAM] * 8)})")
+
+    def around(which: str) -> str:
+        return out.op(f"transform.get_parent_op %op {which} : ({OP}) -> {OP}")
+
+    out.is_a(around("<isolated_from_above>"), "util.func")
+    for name in _CLOSED:
+        out.count(around(f'<allow_empty_results, op_name = "{name}">'), "eq", 0)
+    return _LINALG_OPS + _those_of("%linalg", out.text, "%convolutions")
 
 
 def _functions(name: str) -> str:
@@ -140,27 +170,4 @@ def _functions(name: str) -> str:
 
 def _sequence(head: str, body: str, yielded: str = "") -> str:
     end = f"transform.yield {yielded} : {OP}" if yielded else "transform.yield"
-    return f"transform.named_sequence {head} {{\n{indent(body + end, '  ')}\n}}\n"
-
-
-def _split_user_spec(text: str) -> tuple[str, str, str, bool]:
-    """What stands before, inside and after its module, and whether its entry point returns."""
-    text = text.replace(_ENTRY_POINT, "@user_kernel_config")
-    # Left in, this attribute would make IREE run their entry point twice.
-    text = re.sub(r"iree_codegen\.tuning_spec_entrypoint\b", "user_entrypoint", text)
-    code = _COMMENT_OR_STRING.sub(lambda found: " " * len(found[0]), text)
-    module = re.search(r"^\s*(builtin\.)?module\b[^{]*?(attributes\s*\{[^}]*\}\s*)?\{", code, re.M)
-    entry = re.search(r"named_sequence\s+@user_kernel_config\s*\([^)]*\)\s*(->)?", code)
-    if not module or not entry:
-        raise InputError(f"the spec to merge is not a module with a sequence {_ENTRY_POINT}")
-    end, depth = module.end(), 1
-    for brace in re.finditer("[{}]", code[module.end() :]):
-        end, depth = module.end() + brace.start(), depth + (1 if brace[0] == "{" else -1)
-        if not depth:
-            return (
-                text[: module.start()] + "\n",
-                text[module.end() : end],
-                text[end + 1 :],
-                bool(entry[1]),
-            )
-    raise InputError("the spec to merge ends before its module is closed")
+    return f"transform.named_sequence {head} {{\n{body}{end}\n}}\n"

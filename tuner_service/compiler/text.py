@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from tuner_service.problem.dtypes import is_integer
 
+MARKER = "$marker"
+"""In an entry's text, stands for its marker."""
+
 
 def commas(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))

@@ -28,14 +28,17 @@ class Entry:
     matcher: str
     """Transform ops that fail unless `%op` is that root op."""
     config: str
-    """For codegen, a `compilation_info` attribute. For preprocessing, transform ops on `%op`."""
+    """Transform ops on `%ops`, which are those that the matcher accepted."""
     definitions: str = ""
-    """Symbols that a preprocessing config refers to."""
+    """Symbols that the config refers to. Only entries of the first release have any."""
+    absorbs: int = 0
+    """Ops beside the root that it replaces. An entry that takes in more is tried earlier."""
 
     @cached_property
     def marker(self) -> str:
         """A name that shows in the compiler's dumps only if the entry was applied."""
-        return f"tuned_{_digest(asdict(self))}"
+        text = {name: value for name, value in asdict(self).items() if name != "absorbs"}
+        return f"tuned_{_digest(text)}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from iree.compiler.dialects import iree_codegen
 
 from tuner_service.compiler import matchers
 from tuner_service.compiler.dispatches import Dispatch, annotate
-from tuner_service.compiler.spec import OP
+from tuner_service.compiler.matchers import OP
 from tuner_service.compiler.text import affine_map, commas
 from tuner_service.records import Candidate, Entry, Knobs
 

@@ -36,7 +36,7 @@ class VectorWriter(Writer):
     def __init__(self, buffers: Sequence[tuple[int, str]]) -> None:
         super().__init__()
         self.buffers = [Buffer(f"%buffer{i}", *each) for i, each in enumerate(buffers)]
-        self.workgroups = 1
+        self.grid = 1, 1, 1
         self._constants: dict[str, str] = {}
 
     def hoisted(self, text: str) -> str:
@@ -75,7 +75,7 @@ class VectorWriter(Writer):
         return self.arith("divui", start, parts), self.arith("divui", end, parts)
 
     def workgroup(self, count: int) -> str:
-        self.workgroups = count
+        self.grid = count, 1, 1
         return self.op("stream.dispatch.workgroup.id[0] : index")
 
     @contextmanager

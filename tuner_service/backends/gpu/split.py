@@ -10,10 +10,9 @@ from tuner_service.compiler import matchers
 from tuner_service.compiler.dispatches import Dispatch, find_dispatches
 from tuner_service.compiler.emit.forward import multiply_add
 from tuner_service.compiler.emit.tensors import Tensor, TensorWriter
-from tuner_service.compiler.matchers import VALUE
+from tuner_service.compiler.inject import CALL, Site, rewrite
 from tuner_service.compiler.root import REDUCTIONS, Index, Root
-from tuner_service.compiler.spec import MARKER, OP
-from tuner_service.compiler.text import Writer, affine_map, commas
+from tuner_service.compiler.text import MARKER, affine_map, commas
 from tuner_service.errors import InputError
 from tuner_service.records import Entry, Target
 
@@ -59,8 +58,10 @@ def split_entry(root: Root, parts: int) -> Entry:
     if root.is_padded:
         matcher += matchers.operand_type("%op", 0, root.shapes[0], root.dtypes[0])
     signature = f"{commas(root.maps)} {commas(map(list, root.shapes))} {commas(root.dtypes)}"
-    function = _function(f"private @{MARKER}", root, parts, MARKER)
-    return Entry("preprocessing", signature, matcher, _replace(), function)
+    function = _function(f"private @{CALL}", root, parts, MARKER)
+    return rewrite(
+        signature, matcher, lambda out: Site([out.operand("%op", i) for i in range(3)]), function, 0
+    )
 
 
 def split_dispatches(
@@ -127,17 +128,3 @@ def _fold(
         text = f"tensor.extract_slice {tensor.name}{box} : {tensor.type} to"
         tensor = out.tensor(text, sizes, tensor.dtype)
     return out.reshape(tensor, [s for s in sizes if s > 1]), affine_map(len(dims), results)
-
-
-def _replace() -> str:
-    out = Writer()
-    with out.region(f"transform.foreach %ops : {OP}"):
-        out.line(f"^bb0(%op: {OP}):")
-        arguments = out.op(f"transform.get_operand %op[all] : ({OP}) -> {VALUE}")
-        result = out.op(f"transform.get_result %op[all] : ({OP}) -> {VALUE}")
-        table = out.op(f"transform.util.get_nearest_symbol_table %op : ({OP}) -> {OP}")
-        load = f"transform.util.import_symbol @{MARKER} into {table} if undefined"
-        call = f"{out.op(f'{load} : ({OP}) -> {OP}')}({arguments}) -> {result} after %op"
-        out.line(f"transform.util.cast_and_call inline_call {call} {{}}")
-        out.line(f"  : ({OP}, {VALUE}, {VALUE}, {OP}) -> ()")
-    return out.text

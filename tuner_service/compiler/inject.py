@@ -1,0 +1,128 @@
+"""Preprocessing entries that put generated code in the place of a model's ops.
+
+`definitions` are MLIR text: `util.func private @$marker_call`, which is inlined, and the
+executables that it dispatches. All their symbols start with `$marker`.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+from tuner_service.records import Entry
+
+from . import matchers
+from .emit.tensors import Tensor, TensorWriter
+from .matchers import ANY, OP, VALUE, Proof
+from .root import Root
+from .text import MARKER, Writer, commas
+
+CALL = f"{MARKER}_call"
+
+
+@dataclass(frozen=True)
+class Site:
+    arguments: Sequence[str]
+    """Handles of the values that the function is called with."""
+    last: str = "%op"
+    """The op whose result it replaces. No op is erased, so other users keep what they had."""
+
+
+def inject(root: Root, definitions: str) -> Entry:
+    """The function takes the input from ahead of its padding, the filter and the initial sums."""
+    return rewrite(
+        root.signature,
+        matchers.root_op(root),
+        lambda out: Site([out.input("%op", root), out.operand("%op", 1), out.operand("%op", 2)]),
+        definitions,
+        absorbs=int(root.is_padded),
+    )
+
+
+def rewrite(
+    signature: str, matcher: str, prove: Callable[[Proof], Site], definitions: str, absorbs: int
+) -> Entry:
+    """`matcher` accepts a convolution, and `prove` goes on from it, `%op`, to the ops around it."""
+    out = Proof()
+    with out.each("%ops", "%op"):
+        site = prove(out)
+        # What an earlier entry has replaced is still there, but nothing uses it.
+        out.count(out.users(site.last), "gt", 0)
+        _define(out, definitions)
+        arguments = out.op(f"transform.merge_handles {commas(site.arguments)} : {VALUE}")
+        result = out.op(f"transform.get_result {site.last}[all] : ({OP}) -> {VALUE}")
+        call = f"inline_call @{CALL}({arguments}) -> {result} after {site.last}"
+        with out.region(
+            f"transform.util.cast_and_call {call}", f": ({OP}, {VALUE}, {VALUE}) -> ()"
+        ):
+            out.line("transform.type_conversion.tensor.cast_shape_dynamic_dims")
+        out.line(f'transform.annotate %op "{MARKER}_replaced" : {OP}')
+    return Entry("preprocessing", signature, matcher, out.text, absorbs=absorbs)
+
+
+def _define(out: Proof, definitions: str) -> None:
+    """As a string, so that a compile parses and verifies only the kernels that it uses."""
+    table = out.op(f"transform.util.get_nearest_symbol_table %op : ({OP}) -> {OP}")
+    text = json.dumps("\n".join(map(str.strip, definitions.splitlines())))
+    with out.attempt(table, "%table"):
+        out.count(out.within("%table", "util.func", f'sym_name = "{CALL}"'), "eq", 0)
+        code = out.op(f"transform.param.constant {text} -> {ANY}")
+        out.line(
+            f"transform.util.deserialize_module {code} into %table : {ANY}, {OP}"
+        )
+
+
+class Kernel(Protocol):
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """Its workgroups."""
+
+    def function(self, name: str) -> str:
+        """A `func.func` with a `!stream.binding` for each input, and one for the result."""
+
+
+class Replacement(TensorWriter):
+    """Writes `definitions`: ordinary ops, and dispatches of generated kernels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kernels: dict[str, Kernel] = {}
+
+    @contextmanager
+    def function(self, arguments: Sequence[Tensor], result: Tensor) -> Iterator[None]:
+        """Only the type of `result` counts. The body ends with `give`."""
+        declared = commas(f"{each.name}: {each.type}" for each in arguments)
+        with self.region(f"util.func private @{CALL}({declared}) -> {result.type}"):
+            yield
+
+    def give(self, result: Tensor) -> None:
+        self.line(f"util.return {result.name} : {result.type}")
+
+    def dispatch(
+        self, name: str, kernel: Kernel, inputs: Sequence[Tensor], shape: Sequence[int], dtype: str
+    ) -> Tensor:
+        self._kernels[f"{MARKER}_{name}"] = kernel
+        names, types = commas(t.name for t in inputs), commas(t.type for t in inputs)
+        text = f"flow.dispatch @{MARKER}::@{MARKER}_{name}({names}) : ({types}) ->"
+        return self.tensor(text, shape, dtype)
+
+    @property
+    def definitions(self) -> str:
+        out = Writer()
+        with out.region(f"stream.executable private @{MARKER}"):
+            for name, kernel in self._kernels.items():
+                export = f"stream.executable.export public @{name}"
+                with out.region(f"{export} workgroups() -> (index, index, index)"):
+                    counts = commas(out.constant(count, "index") for count in kernel.grid)
+                    out.line(f"stream.return {counts} : index, index, index")
+            with out.region("builtin.module"):
+                for name, kernel in self._kernels.items():
+                    out.lines(kernel.function(name))
+        return self.text + out.text
+
+
+def operands_of(root: Root) -> list[Tensor]:
+    """The arguments of the function that `inject` takes."""
+    shapes = tuple(size for size, _, _ in root.source), *root.shapes[1:]
+    return list(map(Tensor, ("%x", "%w", "%start"), shapes, (*root.dtypes, root.accumulator)))
