@@ -13,6 +13,7 @@ def upgrade() -> None:
     for table in "jobs", "winners":
         status = sa.Column("default_status", sa.Text, nullable=False, server_default="ok")
         op.add_column(table, status)
+    op.add_column("entries", sa.Column("absorbs", sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("unsettled_id", sa.Text))
     for name, default in ("settled", sa.true()), ("is_reserve", sa.false()):
         column = sa.Column(name, sa.Boolean, nullable=False, server_default=default)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from tests.compiler.entries import definitions, with_definitions
 from tests.support import conv, require
 from tuner_service.backends import make_space
 from tuner_service.backends.devices import attach, attached
@@ -33,7 +34,8 @@ def run(problem, device, history=None, **options):
 def sabotaged(candidate, fault):
     """The real kernel with one line changed."""
     (entry,) = candidate.entries
-    text, kind = entry.definitions, re.search(r"vector.fma .* : (.*)", entry.definitions)[1]
+    text = definitions(entry)
+    kind = re.search(r"vector.fma .* : (.*)", text)[1]
     start = text.index("func.func @$marker_multiply")
     head, kernel = text[:start], text[start:]
     if fault == "wrong":
@@ -50,7 +52,7 @@ def sabotaged(candidate, fault):
     else:
         buffer = re.search(r"%buffer2 = .* -> (.*)", kernel)[1]
         at = "%far" if fault == "crash" else "%zero"
-        kernel = kernel.replace("      return", f"""
+        kernel = kernel.replace("\nreturn", f"""
           %zero = arith.constant 0 : index
           %one = arith.constant 1 : index
           %far = arith.constant 1000000000000000 : index
@@ -60,7 +62,7 @@ def sabotaged(candidate, fault):
             memref.store %new, %buffer2[%zero] : {buffer}
           }}
           return""", 1)  # fmt: skip
-    return replace(candidate, entries=(replace(entry, definitions=head + kernel),))
+    return replace(candidate, entries=(with_definitions(entry, head + kernel),))
 
 
 def inject(monkeypatch, faults):

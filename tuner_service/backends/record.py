@@ -52,6 +52,8 @@ class BackEnd:
     resources: Resources = lambda binaries, vmfb, target: {}
     default_fault: Callable[[Conv, Target], str] = lambda conv, target: ""
     """Why IREE's default is known to be wrong or not to compile there, if it is."""
+    caveat: Callable[[Knobs], str] = lambda knobs: ""
+    """What a user should be told wherever these knobs win, if anything."""
     succeeds: Callable[[Target, Target], bool] = lambda new, old: False
     """Whether the first is what the second became when the baseline flags changed."""
     on_device: Callable[[Target, Found], Target | None] = _same_architecture

@@ -12,6 +12,7 @@ from pathlib import Path
 from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
 
 from .invoke import CompileError, CompileTimeout, run_compiler
+from .released import sound
 from .spec import Spec
 
 Resources = Callable[[Sequence[Path], bytes, Target], dict[str, int]]
@@ -57,7 +58,7 @@ def build(
         run_compiler(
             arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
         )
-        if missing := not_applied(candidate.entries, folder / "configs"):
+        if missing := not_applied([*map(sound, candidate.entries)], folder / "configs"):
             return failed("not_applied", f"the compiler did not use it for {missing[0].signature}")
         vmfb = (folder / "module.vmfb").read_bytes()
         binaries = sorted(folder.glob("binaries/*"))

@@ -68,9 +68,7 @@ def _define(out: Proof, definitions: str) -> None:
     with out.attempt(table, "%table"):
         out.count(out.within("%table", "util.func", f'sym_name = "{CALL}"'), "eq", 0)
         code = out.op(f"transform.param.constant {text} -> {ANY}")
-        out.line(
-            f"transform.util.deserialize_module {code} into %table : {ANY}, {OP}"
-        )
+        out.line(f"transform.util.deserialize_module {code} into %table : {ANY}, {OP}")
 
 
 class Kernel(Protocol):

@@ -229,5 +229,6 @@ entries = sa.Table(
     _column("matcher", Text),
     _column("config", Text),
     _column("definitions", Text),
+    _column("absorbs", sa.Integer, server_default="0"),
     sa.Index("ix_entries_root_op", "root_op_id"),
 )

@@ -91,7 +91,8 @@ def insert(db: sa.Connection, new: Sequence[tuple[dict[str, Any], Winner]]) -> N
         for position, entry in enumerate(winner.candidate.entries):
             op = likeness.digest(entry.stage, entry.signature)
             ops[op] = {"id": op, "stage": entry.stage, "signature": entry.signature}
-            text = {name: getattr(entry, name) for name in ("matcher", "config", "definitions")}
+            names = "matcher", "config", "definitions", "absorbs"
+            text = {name: getattr(entry, name) for name in names}
             parts.append({"winner_id": winner.id, "position": position, "root_op_id": op} | text)
     insert_new(db, winners, [row for row, _ in new])
     insert_new(db, root_ops, list(ops.values()))
@@ -170,7 +171,7 @@ def load_entries(db: sa.Connection, into: Iterable[WinnerView]) -> None:
     lists: dict[str, list[Entry]] = {}
     for winner in into:
         winner.entries = lists.setdefault(winner.id, [])
-    text = entries.c.matcher, entries.c.config, entries.c.definitions
+    text = entries.c.matcher, entries.c.config, entries.c.definitions, entries.c.absorbs
     query = sa.select(entries.c.winner_id, root_ops.c.stage, root_ops.c.signature, *text)
     query = query.join_from(entries, root_ops).order_by(entries.c.winner_id, entries.c.position)
     for chunk in chunks(list(lists)):

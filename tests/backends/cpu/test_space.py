@@ -78,7 +78,7 @@ def test_a_split_can_be_pinned_even_where_it_does_not_divide():
     space = make_space(problem, make_target("cpu"), Pins(3))
     assert {point["split_k"] for point in space.points} == {3}
     candidate = space.candidate(space.points[0])
-    assert "tensor<3x1152xf32>" in candidate.entries[0].definitions
+    assert "tensor<3x1152xf32>" in candidate.entries[0].config
     assert_right(problem, candidate)
 
 

@@ -2,7 +2,7 @@
 
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
 from tuner_service.problem import Conv
-from tuner_service.records import Pins, Target
+from tuner_service.records import Knobs, Pins, Target
 
 from ..record import BackEnd, Space
 from .device import devices, on_device
@@ -15,6 +15,15 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     return CpuSpace(conv, target, pins.split_k)
 
 
+def _caveat(knobs: Knobs) -> str:
+    if Pins(winograd=False).admits(knobs):
+        return ""
+    return (
+        "Winograd spreads one very large or NaN input to outputs whose window does not hold it; "
+        "--no-winograd keeps to kernels that do not"
+    )
+
+
 CPU = BackEnd(
     kind="cpu",
     iree_name="llvm-cpu",
@@ -25,5 +34,6 @@ CPU = BackEnd(
     devices=devices,
     space=_space,
     generator=0,
+    caveat=_caveat,
     on_device=on_device,
 )
