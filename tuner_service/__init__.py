@@ -1,17 +1,19 @@
 """An autotuner for convolutions under the IREE compiler."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tuner_service.client import Client
+    from tuner_service.models.compiling import compile_model
+    from tuner_service.models.tuning import tune_model
 
-__all__ = ["Client"]
+__all__ = ["Client", "compile_model", "tune_model"]
+_HOMES = {"Client": "client", "compile_model": "models.compiling", "tune_model": "models.tuning"}
 
 
 def __getattr__(name: str) -> object:
     # On demand, so that the command and the runner start without httpx and pydantic.
-    if name == "Client":
-        from tuner_service.client import Client
-
-        return Client
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

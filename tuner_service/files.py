@@ -2,25 +2,59 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from .errors import InputError
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def is_stdout(path: Path | None) -> bool:
+    try:
+        return path is not None and os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or a file that is open under no name: written into, never replaced."""
+    named = path.is_dir() or os.path.isfile(os.path.realpath(path))
+    return path.exists() and (not named or (path.is_symlink() and is_stdout(path)))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """What was there stays if the block fails. A link stays a link, and its file is replaced."""
+    if is_stream(path):
+        with path.open("ab") as stream:
+            yield stream
+        return
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as stream:
+            yield stream
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def check_writable(path: Path | None) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(data)
+
+
+def check_writable(path: Path | None, *, may_be_folder: bool = False) -> None:
     """Before the work that would be written there."""
-    if path:
-        folder = next(each for each in (path, *path.absolute().parents) if each.exists())
-        folder = folder.parent if folder == path and not path.is_dir() else folder
-        if not folder.is_dir() or not os.access(folder, os.W_OK):
-            raise InputError(f"cannot write {path}: {folder} is not a writable folder")
+    if path is None or (is_stream(path) and os.access(path, os.W_OK)):
+        return
+    if is_stream(path):
+        raise InputError(f"cannot write {path}: permission denied")
+    if path.is_dir() and not may_be_folder:
+        raise InputError(f"cannot write {path}: it is a folder")
+    real = Path(os.path.realpath(path))
+    folder = real if real.is_dir() else next(each for each in real.parents if each.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a writable folder")

@@ -16,7 +16,7 @@ from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
 
-from .connection import attach
+from tuner_service.connection import attach
 from .sources import Dims, SkipInvalid, Sources, read_sources
 from .tables import note
 from .target_options import Flags

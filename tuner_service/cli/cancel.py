@@ -6,7 +6,7 @@ import typer
 
 from tuner_service.schemas.jobs import BatchView
 
-from .connection import connect
+from tuner_service.connection import connect
 from .sources import AsJson
 from .status import find
 from .tables import batch_line, print_json

@@ -1,30 +1,20 @@
 """`tuner compile`."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from tuner_service.compiler.invoke import compiler_version
-from tuner_service.errors import InputError, TunerError
-from tuner_service.files import check_writable, write_atomically
-from tuner_service.models.building import Outcome, build_model, build_untuned
-from tuner_service.models.loading import open_model
-from tuner_service.models.user_flags import UserFlags
-from tuner_service.process import isolation
-from tuner_service.records import Comparison
-from tuner_service.runner.lock import claim
+from tuner_service.models.building import Outcome
+from tuner_service.models.compiling import Compiled, Refused, compile_model
+from tuner_service.models.verifying import Comparison
 
+from .outputs import beside
+from .search_options import NoWinograd
 from .sources import AsJson, Dims, parse_dims
 from .tables import duration, note, print_json, print_table
 from .target_options import DeviceUri, Flags, TargetName
-
-if TYPE_CHECKING:
-    from tuner_service.backends.devices import Device
+from .verdicts import footnotes, remarks, tagged, trust
 
 _WORDS = {
     "applied": "applied",
@@ -46,90 +36,75 @@ def command(
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare outputs and time with the untuned build.")
     ] = False,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option("--input", metavar="FILE.npy", help="For --verify: one for each argument."),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[SCOPE=]FILE", help="For --verify: the external parameters."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="X", help="For --verify: a share of an output's scale.")
+    ] = None,
+    no_winograd: NoWinograd = False,
     flags: Flags = None,
     dims: Dims = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model with the stored winners, and report on each convolution."""
-    user = UserFlags.parse([*(flags or ()), *(passed or ())])
-    if target and (device or verify):
-        raise InputError("--target builds for a device elsewhere: it takes no --device or --verify")
-    if output.is_dir():
-        raise InputError(f"-o: {output} is a folder")
-    check_writable(output)
-    with ExitStack() as stack:
-        # The import is a child's work, so all else gets ready meanwhile.
-        opening = stack.enter_context(ThreadPoolExecutor(1)).submit(
-            stack.enter_context, open_model(path, parse_dims(dims), weights=True)
-        )
+    with beside(output):
         try:
-            from tuner_service.settings import load_settings
-
-            from .connection import attach
-            from .winner_cache import named_target, winners_for
-
-            attached = None if target else attach(device, user.of_target)
-            chosen = attached.target if attached else named_target(target or "", user.of_target)
-            import_module("tuner_service.compiler.layers")
-            if not load_settings().server:
-                import_module("tuner_service.jobs.service")
-        finally:
-            model = opening.result()
-        chosen = replace(chosen, compiler=compiler_version())
-        survey = model.survey([*chosen.flags, *user.beside(chosen)])
-        winners = winners_for(chosen, [layer.conv for layer in survey.layers])
-        module, outcomes = build_model(model, survey.layers, chosen, user, winners)
-        comparisons = []
-        if verify and attached:
-            modules = build_untuned(model, chosen, user), module
-            comparisons = _compare(attached, modules, survey.functions)
-        if not outcomes and not survey.unsupported:
-            note(f"{path}: the model has no convolutions")
-        for reason in survey.unsupported:
-            note(f"no winner is possible for {reason}")
-        (_print_json if as_json else _print_text)(outcomes, comparisons)
-        without = sum(o.count for o in outcomes if o.status in ("no_winner", "did_not_match"))
-        if without := without + len(survey.unsupported):
-            note(f"{without} convolutions run without a winner for {chosen.id}")
-            if strict:
-                raise TunerError(f"--strict: {output} was not written")
-        if any(each.difference > each.tolerance for each in comparisons):
-            raise TunerError(f"--verify: the outputs differ, so {output} was not written")
-        write_atomically(output, module.read_bytes())
+            compiled = compile_model(
+                path,
+                output,
+                device=device,
+                target=target,
+                strict=strict,
+                verify=verify,
+                inputs=inputs or (),
+                parameters=parameters or (),
+                tolerance=tolerance,
+                winograd=not no_winograd,
+                flags=[*(flags or ()), *(passed or ())],
+                dims=parse_dims(dims),
+                on_message=note,
+            )
+        except Refused as refused:
+            _report(refused.result, as_json)
+            raise
+        _report(compiled, as_json)
 
 
-def _compare(device: "Device", modules: tuple[Path, Path], functions: object) -> list[Comparison]:
-    with claim([device.found], lambda: None):
-        arguments = device.uri, device.target.threads, modules, functions
-        function = "tuner_service.runner.comparison:compare"
-        return list(isolation.call(function, *arguments, doing="running the model"))
+def _report(compiled: Compiled, as_json: bool) -> None:
+    said = {id(layer): remarks(layer.winner, layer.caveat) for layer in compiled.layers}
+
+    def row(layer: Outcome) -> list[object]:
+        speedup = f"{layer.speedup:.2f}x" if layer.speedup else "-"
+        result = _WORDS[layer.status] + ", default avoided" * bool(layer.default_fault)
+        return [layer.conv.notation, layer.count, speedup, tagged(result, said[id(layer)])]
+
+    if as_json:
+        print_json(list(map(_entry, compiled.layers)))
+    elif compiled.layers:
+        print_table(["convolution", "count>", "speedup>", "result"], map(row, compiled.layers))
+    notes = footnotes(remark for each in said.values() for remark in each)
+    for line in *notes, *map(_verdict, compiled.comparisons):
+        (note if as_json else print)(line)
 
 
-def _print_text(outcomes: list[Outcome], comparisons: list[Comparison]) -> None:
-    if outcomes:
-        rows = [
-            (o.conv.notation, o.count, f"{o.speedup:.2f}x" if o.speedup else "-", _WORDS[o.status])
-            for o in outcomes
-        ]
-        print_table(["convolution", "count>", "speedup>", "result"], rows)
-    for each in comparisons:
-        print(_verdict(each))
-
-
-def _print_json(outcomes: list[Outcome], comparisons: list[Comparison]) -> None:
-    def entry(outcome: Outcome) -> dict[str, Any]:
-        figures = {name: getattr(outcome, name) for name in ("count", "status", "speedup")}
-        return {"key": outcome.conv.key, "problem": outcome.conv.to_json(), **figures}
-
-    print_json(list(map(entry, outcomes)))
-    for each in comparisons:
-        note(_verdict(each))
+def _entry(layer: Outcome) -> dict[str, Any]:
+    names = "count", "status", "speedup", "default_fault", "caveat"
+    figures = {name: getattr(layer, name) for name in names} | trust(layer.winner)
+    return {"key": layer.conv.key, "problem": layer.conv.to_json(), **figures}
 
 
 def _verdict(each: Comparison) -> str:
-    before, after = each.untuned.median_us, each.tuned.median_us
+    times = ""
+    if each.untuned and each.tuned:
+        before, after = each.untuned.median_us, each.tuned.median_us
+        times = f"{duration(before)} untuned, {duration(after)} tuned ({before / after:.2f}x); "
     return (
-        f"{each.function}: {duration(before)} untuned, {duration(after)} tuned "
-        f"({before / after:.2f}x); outputs differ by {each.difference:.1e} of their scale "
-        f"(limit {each.tolerance:.0e})"
+        f"{each.function}: {times}outputs differ by {each.difference:.1e} of their scale"
+        f"{' from a CPU build' * each.on_cpu} (limit {each.tolerance:.2g})"
     )

@@ -7,7 +7,7 @@ import typer
 
 from tuner_service.errors import InputError
 
-from .connection import open_database
+from tuner_service.connection import open_database
 from .sources import AsJson
 from .tables import print_json
 

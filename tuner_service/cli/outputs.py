@@ -1,20 +1,19 @@
-"""Where specs are written."""
+"""The option `-o`, and keeping reports out of what it writes."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tuner_service.compiler.spec import Spec
-from tuner_service.settings import load_settings
+from tuner_service.files import is_stdout
 
 SpecPath = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="SPEC", help="Write the spec here.")
 ]
 
 
-def write_spec(spec: Spec, path: Path | None = None) -> list[str]:
-    """Without a path, under its digest in the data folder, where its flags stay valid."""
-    if path:
-        return spec.write_as(path)
-    return spec.write(load_settings().data_dir / "specs" / spec.digest)
+def beside(output: Path | None) -> AbstractContextManager[object]:
+    """With `-o /dev/stdout`, what is printed goes to standard error."""
+    return redirect_stdout(sys.stderr) if is_stdout(output) else nullcontext()

@@ -1,7 +1,9 @@
 """A batch's live progress, on standard error: redrawn on a terminal, and as lines elsewhere."""
 
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -9,53 +11,39 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from tuner_service.importers.reading import printable
-from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import LIVE, BatchView, JobView
 
-from .connection import Connection
 from .tables import batch_line, counted, duration, label, note, outcome
 
-_POLL_S = 0.5
+STOPPED = "Stopped. The trials are stored, and the same command goes on from them."
 _LINE_EVERY_S = 5
-_PATIENCE_S = 120
 _MOST_JOBS = 10
 
 
-Pause = Callable[[float], object]
-
-
-def watch(connection: Connection, batch_id: str, pause: Pause = time.sleep) -> None:
-    """Until the batch has ended, or `pause` answers true. It outwaits a restart of the service."""
-    _follow(lambda: connection.batch(batch_id, only="running"), pause)
-
-
-def watch_job(connection: Connection, job_id: str) -> None:
-    _follow(lambda: connection.job(job_id), time.sleep)
-
-
-def _follow(fetch: Callable[[], BatchView | JobView], pause: Pause) -> None:
+@contextmanager
+def display() -> Iterator[Callable[[BatchView | JobView], None]]:
+    """Meanwhile, SIGTERM stops the work as Ctrl-C does."""
     console, clock = Console(stderr=True), _Clock()
-    answered = printed = time.monotonic()
-    shown = ""
-    with Live(console=console, auto_refresh=False, transient=True) as live:
-        while True:
-            try:
-                if (view := fetch()).state not in LIVE:
-                    return
-                answered = time.monotonic()
-                lines, bar = _picture(view, clock)
-            except Unavailable as error:
-                if time.monotonic() - answered > _PATIENCE_S:
-                    raise
-                lines, bar = [f"waiting: {error}"], ProgressBar(total=None, width=40)
-            if console.is_terminal:
-                live.update(Group(*(Text(printable(line)) for line in lines), bar), refresh=True)
-            elif lines[0] != shown or (lines[1:] and time.monotonic() - printed > _LINE_EVERY_S):
-                for line in lines:
-                    note(line)
-                shown, printed = lines[0], time.monotonic()
-            if pause(_POLL_S):
-                return
+    shown, printed = "", 0.0
+
+    def show(view: BatchView | JobView) -> None:
+        nonlocal shown, printed
+        if view.state not in LIVE:
+            return
+        lines, bar = _picture(view, clock)
+        if console.is_terminal:
+            live.update(Group(*(Text(printable(line)) for line in lines), bar), refresh=True)
+        elif lines[0] != shown or (lines[1:] and time.monotonic() - printed > _LINE_EVERY_S):
+            for line in lines:
+                note(line)
+            shown, printed = lines[0], time.monotonic()
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            yield show
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 class _Clock:

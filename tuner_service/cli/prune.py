@@ -6,9 +6,7 @@ import typer
 
 from tuner_service.errors import InputError
 
-from .connection import open_database
-
-_STEP = 10_000  # Trials a transaction, so that workers get their turn.
+from tuner_service.connection import open_database
 
 
 def command(
@@ -18,20 +16,7 @@ def command(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
 ) -> None:
     """Delete old trials. Winners, jobs and batches stay."""
-    from tuner_service.store import sql, trials
+    from tuner_service.jobs.upkeep import prune
 
-    if not 0 <= older_than <= 100_000:
-        raise InputError("--older-than: must be from 0 to 100000 days")
-    service = open_database()
-    with service.database.read() as db:
-        before = sql.now(db) - older_than * 86_400
-        if dry_run:
-            print(f"Would delete {trials.count_older(db, before)} trials.")
-            return
-    total, deleted = 0, _STEP
-    while deleted == _STEP:
-        with service.database.write(alone=False) as db:
-            deleted = trials.delete_older(db, before, _STEP)
-        total += deleted
-    service.queue.prune(before)
-    print(f"Deleted {total} trials.")
+    count = prune(open_database(), older_than, dry_run=dry_run)
+    print(f"{'Would delete' if dry_run else 'Deleted'} {count} trials.")

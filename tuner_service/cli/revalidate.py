@@ -7,10 +7,11 @@ import typer
 
 from tuner_service.schemas.requests import RevalidationRequest, validated
 
-from .batch_run import place, run_batch
-from .connection import connect
+from tuner_service.listener import Listener
+from . import progress
+from tuner_service.connection import connect
 from .sources import AsJson
-from .tables import note, print_jobs, print_json
+from .tables import note, print_jobs, print_json, report_aside
 from .target_options import DeviceUri, Flags, TargetName
 
 
@@ -28,13 +29,17 @@ def command(
 ) -> None:
     """Rebuild, recheck and race stored winners. Queue the broken and overtaken for tuning."""
     request = validated(RevalidationRequest, scope="stale" if stale else "all", budget_s=budget)
-    connection = connect()
-    batch, interrupted = run_batch(connection, place(connection, target, device, flags), request)
+    with progress.display() as show:
+        site = connect().site(target, device, flags or (), Listener(note, show))
+        batch, interrupted = site.run(request)
+    if interrupted:
+        note(progress.STOPPED)
     if as_json:
+        report_aside(batch.jobs)
         print_json(batch.jobs)
     elif batch.jobs:
         print_jobs(batch.jobs)
-    counts = Counter(job.verdict or job.state for job in batch.jobs)
+    counts = Counter(job.verdict or ("undecided" if job.result else job.state) for job in batch.jobs)
     note(", ".join(f"{n} {verdict}" for verdict, n in counts.items()) or "No winner to revalidate.")
     if batch.follow_up:
         note(f"Queued for tuning as batch {batch.follow_up}: a worker or `tuner tune` takes them.")

@@ -12,7 +12,7 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.tuning.standalone import run_bundle
 
 from .bundle import Limit, bundle_target, write_bundle
-from .connection import attach
+from tuner_service.connection import attach
 from .target_options import DeviceUri
 
 _LAYER = {"batch": 2, "input_size": 28, "kernel_size": 3, "padding": 1}

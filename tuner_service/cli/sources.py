@@ -54,6 +54,18 @@ def read_sources(
     return items
 
 
+def models_and_problems(
+    words: list[str], dims: list[str] | None, skip_invalid: bool
+) -> tuple[list[str | Item], list[str]]:
+    """And the compiler's flags: all from the first word after `--` that has a dash."""
+    from tuner_service.models.loading import kind_of
+
+    first = next((i for i, word in enumerate(words) if word[:1] == "-" and word != "-"), len(words))
+    models = [source for source in words[:first] if kind_of(source)]
+    plain = [source for source in words[:first] if source not in models]
+    return [*(read_sources(plain, dims, skip_invalid) if plain else ()), *models], words[first:]
+
+
 def read_one(source: str, dims: list[str] | dict[str, int] | None = None) -> Item:
     items, bad = _read_all([source], dims)
     if bad:

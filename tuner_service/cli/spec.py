@@ -6,18 +6,18 @@ from typing import Annotated
 
 import typer
 
-from tuner_service.backends import make_spec
-from tuner_service.client import Client
+from tuner_service.compiler.flags import check_flags
 from tuner_service.compiler.spec import FILES
 from tuner_service.errors import InputError
-from tuner_service.files import check_writable
-from tuner_service.schemas.requests import SpecRequest, validated
+from tuner_service.listener import Listener
+from tuner_service.models.spec_files import shell_words
+from tuner_service.models.specs import WrittenSpec, stored_spec
 from tuner_service.schemas.winners import Accept
 from tuner_service.text import decode
 
-from . import connection as remote
-from .outputs import SpecPath, write_spec
-from .sources import AsJson, Dims, SkipInvalid, read_sources
+from .outputs import SpecPath, beside
+from .search_options import NoWinograd
+from .sources import AsJson, Dims, SkipInvalid, models_and_problems, parse_dims
 from .tables import counted, note, print_json
 from .target_options import DeviceUri, Flags, TargetName
 
@@ -25,7 +25,7 @@ from .target_options import DeviceUri, Flags, TargetName
 def command(
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[SOURCE]...", help="Only these problems. By default all."),
+        typer.Argument(metavar="[SOURCE]...", help="A model, or problems. By default all winners."),
     ] = None,
     output: SpecPath = None,
     target: TargetName = None,
@@ -36,43 +36,46 @@ def command(
     merge: Annotated[
         Path | None, typer.Option(metavar="SPEC", help="A tuning spec of yours to include.")
     ] = None,
+    no_winograd: NoWinograd = False,
     as_json: AsJson = False,
     dims: Dims = None,
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """One spec of stored winners. With -o it prints the flags that use it, else the spec."""
-    items = read_sources(sources, dims, skip_invalid) if sources else None
-    theirs = _text(merge) if merge else None
-    check_writable(output)
-    connection = remote.connect()
-    request = validated(
-        SpecRequest,
-        problems=items and [item.conv for item in items],
-        target=remote.target_name(target, device, flags),
+    check_flags(flags or ())
+    read, passed = models_and_problems(sources or [], dims, skip_invalid)
+    written = stored_spec(
+        read,
+        output,
+        target=target,
+        device=device,
+        flags=[*(flags or ()), *passed],
         batch=batch,
         accept=accept,
-        entries=True,
+        merge=_text(merge) if merge else None,
+        winograd=not no_winograd,
+        dims=parse_dims(dims),
+        skip_invalid=skip_invalid,
+        listener=Listener(note),
     )
-    if not isinstance(connection, Client) and not connection.targets():
-        raise InputError("nothing has been tuned yet: run `tuner tune` first")
-    view = remote.spec(connection, request)
-    spec = make_spec(connection.target(view.target).to_record(), view.entries or [])
-    spec = spec if theirs is None else spec.merged_with(theirs)
-    compile_flags = write_spec(spec, output)
-    if items and view.winners < len(items):
-        note(f"warning: {len(items) - view.winners} of {len(items)} problems have no winner")
-    holding = f"{counted(view.winners, 'winner')} of {view.target}"
+    with beside(output):
+        _report(written, output, as_json)
+
+
+def _report(written: WrittenSpec, output: Path | None, as_json: bool) -> None:
+    spec, flags = written.spec, written.compile_flags
+    holding = f"{counted(written.winners, 'winner')} of {spec.target.id}"
     if as_json:
-        facts = {"target": view.target, "winners": view.winners, "digest": spec.digest}
-        print_json(facts | {"files": spec.files, "compile_flags": compile_flags})
+        facts = {"target": spec.target.id, "winners": written.winners, "digest": spec.digest}
+        print_json(facts | {"files": spec.files, "compile_flags": flags})
     elif output:
         note(f"Wrote {holding}. Compile with:")
-        print(shlex.join(compile_flags))
+        print(shell_words(flags))
     else:
         print(spec.files[FILES["codegen"]], end="")
         if len(spec.files) > 1:
             note("warning: these winners also need a preprocessing spec; -o writes both")
-        note(f"{holding}. Compile with: {shlex.join(compile_flags)}")
+        note(f"{holding}. Compile with: {shlex.join(flags)}")
 
 
 def _text(path: Path) -> str:

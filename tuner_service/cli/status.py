@@ -1,16 +1,20 @@
 """`tuner status`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
+from tuner_service.connection.following import follow
+from tuner_service.schemas.fleet import TargetView
+from tuner_service.schemas.winners import WinnerView
 from tuner_service.schemas.errors import NotFound
-from tuner_service.schemas.jobs import BatchView, JobView
+from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView
 
 from . import progress
-from .connection import Connection, connect
+from tuner_service.connection import Connection, connect
 from .sources import AsJson
-from .tables import batch_line, print_jobs, print_json, print_table
+from .tables import batch_line, counted, duration, note, print_jobs, print_json, print_table
 
 _RECENT = 20
 
@@ -25,18 +29,26 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Show a batch, a job, or the targets, workers and recent batches."""
-    connection = connect()
+    connection = connect(reading=not watch)
     if name is None:
         for batch in connection.batches(_RECENT).items[::-1] if watch else ():
-            progress.watch(connection, batch.id)
+            _watch(connection, batch)
         _overview(connection, as_json)
         return
     found = find(connection, name)
     if watch:
-        (progress.watch if isinstance(found, BatchView) else progress.watch_job)(connection, name)
+        _watch(connection, found)
         found = find(connection, name)
     show(found, as_json)
     raise typer.Exit(int(watch and found.state != "succeeded"))
+
+
+def _watch(connection: Connection, what: BatchSummary | JobView) -> None:
+    with progress.display() as shown:
+        if isinstance(what, JobView):
+            follow(partial(connection.job, what.id), shown, note)
+        else:
+            follow(partial(connection.batch, what.id, only="running"), shown, note)
 
 
 def find(connection: Connection, name: str) -> BatchView | JobView:
@@ -56,6 +68,27 @@ def show(found: BatchView | JobView, as_json: bool) -> None:
         print(f"\nBatch {found.id} {batch_line(found)}")
     else:
         print_jobs([found], ids=True)
+        _print_race("The final race", found.result)
+        _print_race("This job's own race, which was unsettled", found.unsettled)
+
+
+def _print_race(title: str, winner: WinnerView | None) -> None:
+    if not winner or not winner.finalists:
+        return
+    rows = []
+    for place, each in enumerate(winner.finalists):
+        roles = ["baseline"] * (not place) + ["winner"] * (each.timing == winner.best)
+        times = duration(each.timing.median_us), duration(each.timing.spread_us)
+        knobs = " ".join(f"{name}={value}" for name, value in each.knobs.items())
+        rows.append([", ".join(roles), *times, each.timing.samples, knobs])
+    print(f"\n{title}:")
+    print_table(["finalist", "time>", "spread>", "samples>", "knobs"], rows)
+
+
+def _target_row(target: TargetView) -> list[object]:
+    jobs = target.workers, target.queued, target.running
+    winners = target.winners, target.outdated_winners, target.unsettled_winners
+    return [target.id + " (stale)" * target.stale, *jobs, *winners]
 
 
 def _overview(connection: Connection, as_json: bool) -> None:
@@ -68,9 +101,13 @@ def _overview(connection: Connection, as_json: bool) -> None:
         print("Nothing yet: `tuner tune`, `tuner serve` or `tuner worker` registers a target.")
         return
     print_table(
-        ["target", "workers>", "queued>", "running>"],
-        ([t.id + " (stale)" * t.stale, t.workers, t.queued, t.running] for t in targets),
+        ["target", "workers>", "queued>", "running>", "winners>", "older generator>", "unsettled>"],
+        map(_target_row, targets),
     )
+    if older := sum(target.outdated_winners for target in targets):
+        print(f"{counted(older, 'winner')} of an older generator: `tuner tune` may find better.")
+    if unsettled := sum(target.unsettled_winners for target in targets):
+        print(f"{counted(unsettled, 'unsettled winner')}: `tuner revalidate` races them again.")
     if workers:
         print()
         print_table(

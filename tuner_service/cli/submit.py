@@ -4,10 +4,12 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.listener import Listener
+from tuner_service.models import work
 from tuner_service.records import Options
 
 from . import search_options as search
-from .connection import connect, submit, target_name
+from tuner_service.connection import connect, target_name
 from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
 from .tables import batch_line, note, print_json
 from .target_options import DeviceUri, Flags, TargetName
@@ -25,6 +27,7 @@ def command(
     split_k: search.SplitK = None,
     strategy: search.Strategy = Options.strategy,
     seed: search.Seed = 0,
+    no_winograd: search.NoWinograd = False,
     idempotency_key: Annotated[
         str | None, typer.Option(metavar="KEY", help="Repeating it makes no second batch.")
     ] = None,
@@ -34,15 +37,15 @@ def command(
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """Queue problems for the workers, and print the batch's id."""
-    options = search.options_of(budget, max_trials, split_k, strategy, seed)
-    request = search.batch_request(
-        search.work_of(read_sources(sources, dims, skip_invalid), options),
-        target=target_name(target, device, flags),
-        retune=search.retune_of(retune, budget),
+    options = work.options_of(budget, max_trials=max_trials, split_k=split_k, strategy=strategy, seed=seed, winograd=not no_winograd)
+    request = work.batch_request(
+        work.work_of(read_sources(sources, dims, skip_invalid), options),
+        target=target_name(target, device, flags, Listener(note)),
+        retune=work.retune_of(retune, budget),
         priority=priority,
-        name=name or search.name_of(sources),
+        name=name or work.name_of(sources),
     )
-    batch = submit(connect(), request, idempotency_key)
+    batch = connect().submit(request, idempotency_key)
     note(batch_line(batch))
     if as_json:
         print_json(batch)

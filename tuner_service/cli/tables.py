@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from pydantic import BaseModel
 from rich import box
@@ -13,6 +13,8 @@ from rich.text import Text
 
 from tuner_service.importers.reading import printable
 from tuner_service.schemas.jobs import BatchSummary, JobView
+
+from .verdicts import Remark, footnotes, remarks, tagged
 
 _COUNTED = "total", "succeeded"
 
@@ -57,7 +59,7 @@ def outcome(job: JobView) -> str:
     if not job.result:
         return "waiting for a worker" if job.waiting_for_worker else job.state
     status = job.verdict or job.result.status.replace("_", " ")
-    return f"{status} (stored)" if job.cached else status
+    return tagged(f"{status} (stored)" if job.cached else status, _remarks(job))
 
 
 def batch_line(batch: BatchSummary) -> str:
@@ -75,12 +77,23 @@ def print_jobs(jobs: Sequence[JobView], *, ids: bool = False) -> None:
         cells = [label(job), job.count, *map(duration, times), speedup, job.progress.trials]
         return [*[job.id] * ids, *cells, outcome(job)]
 
-    headers = ["problem", "count>", "default>", "best>", "speedup>", "trials>", "result"]
+    faulty = any(job.result and job.result.default_status != "ok" for job in jobs)
+    baseline = "baseline>" if faulty else "default>"
+    headers = ["problem", "count>", baseline, "best>", "speedup>", "trials>", "result"]
     print_table(["job"] * ids + headers, map(row, jobs))
-    report_failures(jobs)
+    report_aside(jobs, print)
 
 
-def report_failures(jobs: Iterable[JobView]) -> None:
+def _remarks(job: JobView) -> list[Remark]:
+    found = remarks(job.result, job.result.caveat if job.result else "")
+    kept = "this job's race was unsettled, so the settled winner and its figures stay"
+    return found + [Remark("earlier figures", kept)] * bool(job.unsettled)
+
+
+def report_aside(jobs: Sequence[JobView], say: Callable[[str], object] = note) -> None:
+    """What their figures do not say, and why those that failed did."""
+    for line in footnotes(remark for job in jobs for remark in _remarks(job)):
+        say(printable(line))
     for job in jobs:
         for number, line in enumerate((job.error or "").splitlines()):
             note(f"  {line}" if number else f"error: {label(job)}: {line}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .connection import attach, open_database
+from tuner_service.connection import attach, open_database
 from .target_options import DeviceUri, Flags
 
 

@@ -17,41 +17,15 @@ from tuner_service.schemas.jobs import LIVE, BatchSummary, BatchView, JobView, S
 from tuner_service.schemas.winners import Accept, ListedWinner, Lookup, SpecView, WinnerView
 from tuner_service.settings import load_settings
 
-from .transport import Transport
-
-Problems = Iterable[Conv | Mapping[str, Any]]
-View = TypeVar("View", bound=BaseModel)
+from .routes import Problems, Routes, body
 
 
-class Client:
+class Client(Routes):
     """Arguments are named as the REST fields are.
 
     It raises `InputError` where the request is at fault, and `Unavailable` once its retries are
     spent. Both are `TunerError`s.
     """
-
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        timeout_s: float = 60.0,
-        retries: int = 3,
-    ) -> None:
-        """The defaults are `TUNER_SERVER`, else this machine's port 8000, and `TUNER_TOKEN`."""
-        settings = load_settings()
-        token = token or (settings.token.get_secret_value() if settings.token else None)
-        url = url or settings.server or "http://127.0.0.1:8000"
-        self._transport = Transport(url, token, timeout_s, retries)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._transport.close()
 
     def submit(
         self,
@@ -67,15 +41,14 @@ class Client:
         strategy: str | None = None,
         seed: int | None = None,
         retune: bool | None = None,
+        winograd: bool = True,
         skip_invalid: bool = False,
         idempotency_key: str | None = None,
     ) -> BatchView:
-        body = _body(problems, text=text, target=target, name=name, priority=priority)
-        body |= _body(budget_s=budget_s, max_trials=max_trials, split_k=split_k, seed=seed)
-        body |= _body(strategy=strategy, retune=retune, skip_invalid=skip_invalid)
-        # With a key, a retry after a lost answer makes no second batch.
-        once = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
-        return self._ask(BatchView, "POST", "batches", json=body, headers=once)
+        fields = body(problems, text=text, target=target, name=name, priority=priority)
+        fields |= body(budget_s=budget_s, max_trials=max_trials, split_k=split_k, seed=seed)
+        fields |= body(strategy=strategy, retune=retune, skip_invalid=skip_invalid, winograd=winograd)
+        return self._submit(fields, idempotency_key)
 
     def wait(self, batch_id: str, timeout_s: float | None = None) -> BatchView:
         """Until the batch has ended, in whatever state. Raises `TimeoutError` otherwise."""
@@ -96,10 +69,11 @@ class Client:
         tune_missing: bool = False,
         budget_s: float | None = None,
         priority: int = 0,
+        winograd: bool = True,
     ) -> Lookup:
-        body = _body(problems, target=target, nearest=nearest, entries=entries)
-        body |= _body(tune_missing=tune_missing, budget_s=budget_s, priority=priority)
-        return self._ask(Lookup, "POST", "lookup", json=body)
+        fields = body(problems, target=target, nearest=nearest, entries=entries, winograd=winograd)
+        fields |= body(tune_missing=tune_missing, budget_s=budget_s, priority=priority)
+        return self._ask(Lookup, "POST", "lookup", json=fields)
 
     def spec(
         self,
@@ -110,9 +84,10 @@ class Client:
         accept: Accept = "exact",
         merge: str | None = None,
         entries: bool = False,
+        winograd: bool = True,
     ) -> SpecView:
-        body = _body(problems, target=target, batch=batch, accept=accept, merge=merge)
-        return self._ask(SpecView, "POST", "spec", json=body | {"entries": entries})
+        fields = body(problems, target=target, batch=batch, accept=accept, merge=merge)
+        return self._ask(SpecView, "POST", "spec", json=fields | body(entries=entries, winograd=winograd))
 
     def write_spec(
         self,
@@ -122,9 +97,10 @@ class Client:
         *,
         batch: str | None = None,
         accept: Accept = "exact",
+        winograd: bool = True,
     ) -> list[str]:
         """To a file or into a folder. Returns all the flags that `iree-compile` needs for it."""
-        view = self.spec(problems, target, batch=batch, accept=accept, entries=True)
+        view = self.spec(problems, target, batch=batch, accept=accept, entries=True, winograd=winograd)
         return make_spec(self.target(view.target).to_record(), view.entries or []).write_as(
             Path(path)
         )
@@ -137,66 +113,6 @@ class Client:
         budget_s: float | None = None,
         priority: int = 0,
     ) -> BatchView:
-        body = _body(target=target, scope=scope, budget_s=budget_s, priority=priority)
-        return self._ask(BatchView, "POST", "revalidations", json=body)
+        fields = body(target=target, scope=scope, budget_s=budget_s, priority=priority)
+        return self._ask(BatchView, "POST", "revalidations", json=fields)
 
-    def batch(self, batch_id: str, *, only: State | None = None) -> BatchView:
-        return self._ask(BatchView, "GET", "batches", batch_id, params=_body(only=only))
-
-    def batches(self, limit: int = 100, cursor: str | None = None) -> Page[BatchSummary]:
-        query = _body(limit=limit, cursor=cursor)
-        return self._ask(Page[BatchSummary], "GET", "batches", params=query)
-
-    def cancel_batch(self, batch_id: str) -> BatchView:
-        return self._ask(BatchView, "POST", "batches", batch_id, "cancel")
-
-    def retry(self, batch_id: str, *, cancelled: bool = False) -> BatchView:
-        query = {"cancelled": cancelled}
-        return self._ask(BatchView, "POST", "batches", batch_id, "retry", params=query)
-
-    def job(self, job_id: str) -> JobView:
-        return self._ask(JobView, "GET", "jobs", job_id)
-
-    def cancel_job(self, job_id: str) -> JobView:
-        return self._ask(JobView, "POST", "jobs", job_id, "cancel")
-
-    def trials(self, job_id: str) -> list[TrialView]:
-        return list(self._all(Page[TrialView], "jobs", job_id, "trials"))
-
-    def winner(self, winner_id: str) -> WinnerView:
-        return self._ask(WinnerView, "GET", "winners", winner_id)
-
-    def winners(self, target: str | None = None) -> Iterator[ListedWinner]:
-        return self._all(Page[ListedWinner], "winners", target=target)
-
-    def targets(self) -> list[TargetView]:
-        return list(self._all(Page[TargetView], "targets"))
-
-    def target(self, name: str) -> TargetView:
-        return self._ask(TargetView, "GET", "targets", name)
-
-    def workers(self) -> list[WorkerView]:
-        return list(self._all(Page[WorkerView], "workers"))
-
-    def _all(self, kind: type[Page[View]], *path: str, **query: Any) -> Iterator[View]:
-        cursor = None
-        while True:
-            page = self._ask(
-                kind, "GET", *path, params=_body(limit=MAX_PAGE, cursor=cursor, **query)
-            )
-            yield from page.items
-            if not (cursor := page.next):
-                return
-
-    def _ask(self, kind: type[View], method: str, *path: str, **request: Any) -> View:
-        route = "/".join(quote(part, safe="", errors="replace") for part in ("v1", *path))
-        try:
-            return kind.model_validate(self._transport.call(method, route, **request))
-        except ValidationError as error:
-            raise TunerError(f"{self._transport.url} gave an unexpected answer") from error
-
-
-def _body(problems: Problems | None = None, **fields: Any) -> dict[str, Any]:
-    if problems is not None:
-        fields["problems"] = [p.to_json() if isinstance(p, Conv) else p for p in problems]
-    return {name: value for name, value in fields.items() if value is not None}

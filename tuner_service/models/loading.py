@@ -34,14 +34,18 @@ class Model:
         except CompileError as error:
             raise InputError(f"{self.origin}: IREE cannot compile it: {error}") from None
 
-    def survey(self, flags: Sequence[str]) -> "Survey":
-        from tuner_service.compiler.layers import survey
-
+    def preprocessed(self, flags: Sequence[str]) -> str:
+        """At the phase where a preprocessing spec meets it, without its weights."""
         elided = (
             "--mlir-elide-elementsattrs-if-larger=16",
             "--mlir-elide-resource-strings-if-larger=16",
         )
-        return survey(self.compile([*flags, "--compile-to=preprocessing", *elided]))
+        return self.compile([*flags, "--compile-to=preprocessing", *elided])
+
+    def survey(self, flags: Sequence[str]) -> "Survey":
+        from tuner_service.compiler.layers import survey
+
+        return survey(self.preprocessed(flags))
 
 
 def kind_of(source: str | Path) -> Literal["onnx", "mlir"] | None:

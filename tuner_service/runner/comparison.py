@@ -1,45 +1,93 @@
-"""Two builds of one model on the same random input. It runs in a child."""
+"""Builds of one model on the same input. It runs in a child."""
 
+from math import prod, sqrt
 from pathlib import Path
 from typing import Any
 
+import iree.runtime as rt
 import numpy as np
 
 from tuner_service.errors import InputError
-from tuner_service.records import Comparison
+from tuner_service.records import Timing
 
-from .cases import EPSILON, random_values
-from .machine import Machine
+from .cases import EPSILON, encode, random_values
+from .drivers import Found
+from .machine import Machine, Program
 from .timing import race
 
+TensorType = tuple[tuple[int, ...], str]
+
 _RACE_S = 2
+_TYPES = (*EPSILON, "i8", "i32", "i64")
 
 
 def compare(
-    uri: str,
-    threads: int | None,
-    modules: tuple[Path, Path],
-    functions: dict[str, list[tuple[tuple[int, ...], str]]],
-) -> list[Comparison]:
-    """`modules` are the untuned one and the tuned one."""
-    machine, rng, found = Machine(uri, threads), np.random.default_rng(0), []
+    reference: tuple[Found, Path],
+    tuned: tuple[Found, Path],
+    rival: Path | None,
+    functions: dict[str, list[TensorType]],
+    inputs: list[Any],
+    parameters: dict[tuple[str, str], TensorType],
+    files: list[tuple[str | None, Path]],
+) -> list[tuple[str, float, bool, list[Timing]]]:
+    """For each function: the difference, whether an output was finite, and the race's times."""
+    machines = {found: Machine(found.uri, found.threads) for found in {reference[0], tuned[0]}}
+    rng, results = np.random.default_rng(0), []
+    providers = [_provider(rng, scope, parameters, files) for scope in dict(sorted(parameters))]
+
+    def bound(found: Found, module: Path, function: str, values: list[Any]) -> Program:
+        program = machines[found].load(module.read_bytes(), function, providers)
+        pairs = zip(values, functions[function], strict=True)
+        program.bind([machines[found].upload(value, dtype) for value, (_, dtype) in pairs])
+        return program
+
     for function, types in functions.items():
-        arguments = [machine.upload(_argument(rng, *each), each[1]) for each in types]
-        programs = [machine.load(path.read_bytes(), function) for path in modules]
-        for program in programs:
-            program.bind(arguments)
-        outputs = [[machine.download(view) for view in program.call()] for program in programs]
-        difference = max(map(_difference, *outputs), default=0.0)
-        halves = [EPSILON[dtype] for _, dtype in types if dtype in ("f16", "bf16")]
-        tolerance = 16 * max(halves) if halves else 1e-4
-        timings = race([program.seconds for program in programs], _RACE_S)
-        found.append(Comparison(function, difference, tolerance, *timings))
-    return found
+        if odd := [dtype for _, dtype in types if dtype not in _TYPES]:
+            raise InputError(f"--verify cannot pass an argument of {odd[0]} to {function}")
+        values = inputs or [_made_up(rng, *each, "--input") for each in types]
+        programs = [bound(*build, function, values) for build in (reference, tuned)]
+        expected, got = (
+            [machines[found].download(view) for view in program.call()]
+            for (found, _), program in zip((reference, tuned), programs, strict=True)
+        )
+        timings = []
+        if rival:
+            untuned = bound(tuned[0], rival, function, values)
+            timings = race([untuned.seconds, programs[1].seconds], _RACE_S)
+        finite = any(np.isfinite(output).any() for output in expected)
+        results.append((function, max(map(_difference, expected, got), default=0), finite, timings))
+    return results
 
 
-def _argument(rng: np.random.Generator, shape: tuple[int, ...], dtype: str) -> Any:
-    if min(shape, default=0) < 0 or dtype not in (*EPSILON, "i8", "i32", "i64"):
-        raise InputError(f"--verify cannot make up an argument of {dtype} and shape {list(shape)}")
+def _provider(
+    rng: np.random.Generator,
+    scope: str,
+    parameters: dict[tuple[str, str], TensorType],
+    files: list[tuple[str | None, Path]],
+) -> Any:
+    index = rt.ParameterIndex()
+    for path in (path for named, path in files if named in (None, scope)):
+        try:
+            index.load(str(path))
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"--parameters {path}: {error}") from None
+    given = dict(index.items())
+    for (of_scope, name), (shape, dtype) in parameters.items():
+        if of_scope != scope or name in given:
+            continue
+        if files:
+            raise InputError(f"--parameters: no file has {name!r} in the scope {scope!r}")
+        values = _made_up(rng, shape, dtype, "--parameters")
+        if dtype in EPSILON:
+            # Sums keep their size from layer to layer, and a vector may hold variances.
+            values = values / sqrt(prod(shape[1:])) if len(shape) > 1 else np.abs(values)
+        index.add_buffer(name, encode(values, dtype))
+    return index.create_provider(scope)
+
+
+def _made_up(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, option: str) -> Any:
+    if min(shape, default=0) < 0 or dtype not in _TYPES:
+        raise InputError(f"--verify cannot make up {dtype} of shape {list(shape)}: give {option}")
     # Wide integers are usually indices, and these two are valid ones.
     if dtype in ("i32", "i64"):
         return rng.integers(0, 2, shape)

@@ -1,0 +1,43 @@
+"""What must be said wherever a winner's figures are shown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tuner_service.records import Winner
+from tuner_service.schemas.winners import WinnerView
+
+_BASELINE = "so the baseline and the speedup refer to the first right candidate"
+_DEFAULTS = {
+    "wrong_result": ("default wrong", f"IREE's default gives a wrong result, {_BASELINE}"),
+    "compile_error": ("default fails", f"IREE's default did not compile, {_BASELINE}"),
+}
+_UNSETTLED = "the race did not fix the speedup to within 10%; the next tune or revalidate races again"
+
+
+@dataclass(frozen=True)
+class Remark:
+    tag: str
+    """For the winner's row."""
+    meaning: str
+    """For a line under the table."""
+
+
+def remarks(winner: Winner | WinnerView | None, caveat: str) -> list[Remark]:
+    if winner is None:
+        return []
+    found = [Remark(*_DEFAULTS[winner.default_status])] if winner.default_status != "ok" else []
+    found += [Remark("unsettled", _UNSETTLED)] * (not winner.settled)
+    return found + [Remark("Winograd", f"{caveat.rstrip('.')}; see --no-winograd")] * bool(caveat)
+
+
+def tagged(text: str, found: Iterable[Remark]) -> str:
+    return ", ".join([text, *(remark.tag for remark in found)])
+
+
+def footnotes(found: Iterable[Remark]) -> list[str]:
+    return [f"{remark.tag}: {remark.meaning}" for remark in dict.fromkeys(found)]
+
+
+def trust(winner: Winner | WinnerView | None) -> dict[str, object]:
+    """The same for JSON."""
+    return {name: getattr(winner, name, None) for name in ("default_status", "settled", "generator")}

@@ -1,0 +1,118 @@
+"""The routes that take no request body, and how any route is asked."""
+
+import os
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from tuner_service.backends import make_spec
+from tuner_service.errors import TunerError
+from tuner_service.problem import Conv
+from tuner_service.schemas.base import MAX_PAGE, Page
+from tuner_service.schemas.fleet import TargetView, WorkerView
+from tuner_service.schemas.jobs import LIVE, BatchSummary, BatchView, JobView, State, TrialView
+from tuner_service.schemas.winners import Accept, ListedWinner, Lookup, SpecView, WinnerView
+from tuner_service.settings import load_settings
+
+from .transport import Transport
+
+Problems = Iterable[Conv | Mapping[str, Any]]
+View = TypeVar("View", bound=BaseModel)
+
+
+class Routes:
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        timeout_s: float = 60.0,
+        retries: int = 3,
+    ) -> None:
+        """The defaults are `TUNER_SERVER`, else this machine's port 8000, and `TUNER_TOKEN`."""
+        settings = load_settings()
+        token = token or (settings.token.get_secret_value() if settings.token else None)
+        url = url or settings.server or "http://127.0.0.1:8000"
+        self._transport = Transport(url, token, timeout_s, retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def batch(self, batch_id: str, *, only: State | None = None) -> BatchView:
+        return self._ask(BatchView, "GET", "batches", batch_id, params=body(only=only))
+
+    def batches(self, limit: int = 100, cursor: str | None = None) -> Page[BatchSummary]:
+        query = body(limit=limit, cursor=cursor)
+        return self._ask(Page[BatchSummary], "GET", "batches", params=query)
+
+    def cancel_batch(self, batch_id: str) -> BatchView:
+        return self._ask(BatchView, "POST", "batches", batch_id, "cancel")
+
+    def retry(self, batch_id: str, *, cancelled: bool = False) -> BatchView:
+        query = {"cancelled": cancelled}
+        return self._ask(BatchView, "POST", "batches", batch_id, "retry", params=query)
+
+    def job(self, job_id: str) -> JobView:
+        return self._ask(JobView, "GET", "jobs", job_id)
+
+    def cancel_job(self, job_id: str) -> JobView:
+        return self._ask(JobView, "POST", "jobs", job_id, "cancel")
+
+    def trials(self, job_id: str) -> list[TrialView]:
+        return list(self._all(Page[TrialView], "jobs", job_id, "trials"))
+
+    def winner(self, winner_id: str) -> WinnerView:
+        return self._ask(WinnerView, "GET", "winners", winner_id)
+
+    def winners(self, target: str | None = None) -> Iterator[ListedWinner]:
+        return self._all(Page[ListedWinner], "winners", target=target)
+
+    def targets(self) -> list[TargetView]:
+        return list(self._all(Page[TargetView], "targets"))
+
+    def target(self, name: str) -> TargetView:
+        return self._ask(TargetView, "GET", "targets", name)
+
+    def workers(self) -> list[WorkerView]:
+        return list(self._all(Page[WorkerView], "workers"))
+
+    def _submit(self, fields: dict[str, Any], idempotency_key: str | None) -> BatchView:
+        # With a key, a retry after a lost answer makes no second batch.
+        once = {"Idempotency-Key": quote(idempotency_key or uuid.uuid4().hex)}
+        return self._ask(BatchView, "POST", "batches", json=fields, headers=once)
+
+    def _all(self, kind: type[Page[View]], *path: str, **query: Any) -> Iterator[View]:
+        cursor = None
+        while True:
+            page = self._ask(
+                kind, "GET", *path, params=body(limit=MAX_PAGE, cursor=cursor, **query)
+            )
+            yield from page.items
+            if not (cursor := page.next):
+                return
+
+    def _ask(self, kind: type[View], method: str, *path: str, **request: Any) -> View:
+        route = "/".join(quote(part, safe="", errors="replace") for part in ("v1", *path))
+        try:
+            return kind.model_validate(self._transport.call(method, route, **request))
+        except ValidationError as error:
+            raise TunerError(f"{self._transport.url} gave an unexpected answer") from error
+
+
+def body(problems: Problems | None = None, **fields: Any) -> dict[str, Any]:
+    if fields.get("winograd"):
+        del fields["winograd"]  # The default, and an older service refuses the field.
+    if problems is not None:
+        fields["problems"] = [p.to_json() if isinstance(p, Conv) else p for p in problems]
+    return {name: value for name, value in fields.items() if value is not None}

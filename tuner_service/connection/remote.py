@@ -1,0 +1,80 @@
+"""The service at TUNER_SERVER, with batches that run on its workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tuner_service.backends import architectures, make_target
+from tuner_service.client.routes import Routes, body
+from tuner_service.errors import InputError
+from tuner_service.listener import Listener
+from tuner_service.records import Target
+from tuner_service.schemas.errors import NotFound
+from tuner_service.schemas.jobs import BatchView
+from tuner_service.schemas.requests import (
+    BatchRequest,
+    LookupRequest,
+    Request,
+    RevalidationRequest,
+    SpecRequest,
+)
+from tuner_service.schemas.winners import Lookup, SpecView
+
+from . import only_target, target_name
+from .following import follow
+
+
+class Remote(Routes):
+    def site(
+        self, target: str | None, uri: str | None, flags: Sequence[str], listener: Listener
+    ) -> "Fleet":
+        return Fleet(self, target_name(target, uri, flags, listener), listener)
+
+    def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
+        return self._submit(_given(request), idempotency_key)
+
+    def revalidate(self, request: RevalidationRequest) -> BatchView:
+        return self._ask(BatchView, "POST", "revalidations", json=_given(request))
+
+    def lookup(self, request: LookupRequest) -> Lookup:
+        return self._ask(Lookup, "POST", "lookup", json=_given(request))
+
+    def spec(self, request: SpecRequest) -> SpecView:
+        return self._ask(SpecView, "POST", "spec", json=_given(request))
+
+
+@dataclass(frozen=True)
+class Fleet:
+    service: Remote
+    name: str | None
+    listener: Listener
+
+    @property
+    def target(self) -> Target:
+        if not self.name:
+            return only_target(self.service)
+        try:
+            return self.service.target(self.name).to_record()
+        except NotFound:
+            if self.name not in architectures():
+                raise
+            return make_target(self.name)  # Its first worker is yet to come.
+
+    def run(self, request: BatchRequest | RevalidationRequest) -> tuple[BatchView, bool]:
+        service, listener = self.service, self.listener
+        request = request.model_copy(update={"target": self.name})
+        if isinstance(request, BatchRequest):
+            batch = service.submit(request)
+        else:
+            batch = service.revalidate(request)
+        try:
+            listener.note(f"Batch {batch.id} on {batch.target}")
+            follow(partial(service.batch, batch.id, only="running"), listener.show, listener.note)
+        except KeyboardInterrupt:
+            return service.cancel_batch(batch.id), True
+        return service.batch(batch.id), False
+
+
+def _given(request: Request) -> dict[str, Any]:
+    return body(**{name: getattr(request, name) for name in request.model_fields_set})

@@ -1,0 +1,54 @@
+"""The problems that a request names: those in models, and those that were read already."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tuner_service.errors import InputError
+from tuner_service.importers import Item
+from tuner_service.importers.reading import merge_into
+from tuner_service.listener import Listener
+from tuner_service.records import Target
+
+from .loading import open_model
+from .user_flags import UserFlags
+
+Source = str | os.PathLike[str] | Item
+
+
+def flags_for(sources: Sequence[Source], flags: Sequence[str]) -> UserFlags:
+    """Without a model nothing takes other flags than the target's."""
+    has_model = any(not isinstance(source, Item) for source in sources)
+    return UserFlags.parse(flags) if has_model else UserFlags(list(flags), [], "")
+
+
+def problems_of(
+    sources: Sequence[Source],
+    target: Callable[[], Target],
+    flags: UserFlags,
+    dims: Mapping[str, int],
+    skip_invalid: bool,
+    listener: Listener,
+) -> list[Item]:
+    """Equal ones are merged. Only a model needs the target."""
+
+    def read(path: Path) -> list[Item]:
+        chosen = target()
+        with open_model(path, dims, weights=False) as model:
+            found = model.survey([*chosen.flags, *flags.beside(chosen)])
+        for reason in found.unsupported:
+            listener.warn(f"{path}: cannot be tuned: {reason}")
+        if found.unsupported and found.layers and not skip_invalid:
+            raise InputError(
+                "some convolutions cannot be tuned: pass --skip-invalid for the others"
+            )
+        if not found.layers:
+            which = " that can be tuned" if found.unsupported else ""
+            raise InputError(f"{path}: the model has no convolutions{which}")
+        return [Item(layer.conv) for layer in found.layers]
+
+    by_key: dict[str, Item] = {}
+    for source in sources:
+        for item in [source] if isinstance(source, Item) else read(Path(source)):
+            merge_into(by_key, item)
+    return list(by_key.values())
