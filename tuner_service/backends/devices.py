@@ -1,15 +1,18 @@
 """The device to tune on, and its target."""
 
-import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from tuner_service.errors import InputError
 from tuner_service.records import Target
 from tuner_service.runner.drivers import Absent, Found
 
 from . import BACKENDS, architectures, make_target
+
+Warn = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,12 @@ class Device:
         return self.found.uri
 
 
-def attach(uri: str | None = None, extra_flags: Sequence[str] = ()) -> Device:
+def attach(
+    uri: str | None = None, extra_flags: Sequence[str] = (), warn: Warn = warnings.warn
+) -> Device:
     """Without a URI: a GPU if there is one, else the CPU. Commas join GPUs of one model."""
     if uri is None:
-        chosen = _with_twins(attached())
+        chosen = _with_twins(attached(warn))
     else:
         chosen = [found for part in uri.split(",") for found in select(part.strip())]
     first, *peers = dict.fromkeys(chosen)
@@ -42,10 +47,12 @@ def target_of(found: Found, extra_flags: Sequence[str] = ()) -> Target:
     return make_target(found.arch, found.model, threads=found.threads or 1, flags=extra_flags)
 
 
-def attached() -> list[Found]:
+def attached(warn: Warn = warnings.warn) -> list[Found]:
     """GPUs first. A broken driver is warned of, since its GPU's work would go to the CPU."""
     with ThreadPoolExecutor() as pool:
-        return [found for each in pool.map(_tolerantly, _drivers()) for found in each]
+        return [
+            found for each in pool.map(partial(_tolerantly, warn), _drivers()) for found in each
+        ]
 
 
 def preferred(devices: Sequence[Found]) -> Found:
@@ -84,11 +91,11 @@ def _with_twins(devices: Sequence[Found]) -> list[Found]:
     ]
 
 
-def _tolerantly(driver: str) -> list[Found]:
+def _tolerantly(warn: Warn, driver: str) -> list[Found]:
     try:
         return probe(driver)
     except Absent:
         return []
     except InputError as error:
-        print(f"warning: {error}", file=sys.stderr)
+        warn(str(error))
         return []

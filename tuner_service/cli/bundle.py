@@ -8,19 +8,20 @@ from typing import Annotated
 import typer
 
 from tuner_service.backends import architectures, make_target
+from tuner_service.connection import attach
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
+from tuner_service.listener import Listener
+from tuner_service.models.winners import named_target
 from tuner_service.records import Target
 from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
 
-from tuner_service.connection import attach
 from .sources import Dims, SkipInvalid, Sources, read_sources
 from .tables import note
 from .target_options import Flags
-from .winner_cache import named_target
 
 Limit = Annotated[
     int, typer.Option(min=1, max=10_000, metavar="N", help="Candidates for each problem.")
@@ -48,19 +49,17 @@ def bundle_target(name: str, flags: Sequence[str]) -> Target:
     if name == "vulkan" and not flags:
         # Like `cpu`, it means this machine's: a profile is needed, and the name gives none.
         with suppress(InputError):
-            return attach(name, ()).target
+            return attach(name, (), Listener(note)).target
     if name in architectures():
         return make_target(name, flags=flags)
     try:
-        return named_target(name, flags)
+        return named_target(name, flags, Listener(note))
     except NotFound:
         known = ", ".join(architectures())
         raise InputError(f"target: {name[:80]!r} is no stored id, and none of {known}") from None
 
 
 def write_bundle(items: Sequence[Item], target: Target, limit: int, output: Path) -> None:
-    if output.is_dir():
-        raise InputError(f"-o: {output} is a folder")
     check_writable(output)
     problems = []
     for item in items:

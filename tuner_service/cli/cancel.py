@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import connect
 from tuner_service.schemas.jobs import BatchView
 
-from tuner_service.connection import connect
 from .sources import AsJson
 from .status import find
 from .tables import batch_line, print_json

@@ -4,15 +4,16 @@ from typing import Any
 
 from tuner_service.backends.devices import attached, preferred, target_of
 from tuner_service.errors import InputError
+from tuner_service.listener import Listener
 from tuner_service.runner.drivers import Found
 
 from .sources import AsJson
-from .tables import print_json, print_table
+from .tables import note, print_json, print_table
 
 
 def command(as_json: AsJson = False) -> None:
     """List this machine's devices, and say which one is used by default."""
-    every = attached()
+    every = attached(Listener(note).warn)
     entries = [_entry(found) | {"default": found == preferred(every)} for found in every]
     if as_json:
         print_json(entries)

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import open_database
 from tuner_service.files import check_writable, replacing
 
-from tuner_service.connection import open_database
 from .tables import note
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import open_database
 from tuner_service.errors import InputError
 
-from tuner_service.connection import open_database
 from .sources import AsJson
 from .tables import print_json
 

@@ -4,8 +4,6 @@ from typing import Annotated
 
 import typer
 
-from tuner_service.errors import InputError
-
 from tuner_service.connection import open_database
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tuner_service.connection import connect
+
 from .sources import AsJson
 from .tables import batch_line, print_json
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import connect
+from tuner_service.listener import Listener
 from tuner_service.schemas.requests import RevalidationRequest, validated
 
-from tuner_service.listener import Listener
 from . import progress
-from tuner_service.connection import connect
 from .sources import AsJson
 from .tables import note, print_jobs, print_json, report_aside
 from .target_options import DeviceUri, Flags, TargetName
@@ -39,7 +39,9 @@ def command(
         print_json(batch.jobs)
     elif batch.jobs:
         print_jobs(batch.jobs)
-    counts = Counter(job.verdict or ("undecided" if job.result else job.state) for job in batch.jobs)
+    counts = Counter(
+        job.verdict or ("undecided" if job.result else job.state) for job in batch.jobs
+    )
     note(", ".join(f"{n} {verdict}" for verdict, n in counts.items()) or "No winner to revalidate.")
     if batch.follow_up:
         note(f"Queued for tuning as batch {batch.follow_up}: a worker or `tuner tune` takes them.")

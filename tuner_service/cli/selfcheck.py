@@ -6,13 +6,15 @@ from typing import Annotated, Any
 
 import typer
 
+from tuner_service.connection import attach
 from tuner_service.errors import InputError
 from tuner_service.importers import Item
+from tuner_service.listener import Listener
 from tuner_service.problem.parse import parse_problem
 from tuner_service.tuning.standalone import run_bundle
 
 from .bundle import Limit, bundle_target, write_bundle
-from tuner_service.connection import attach
+from .tables import note
 from .target_options import DeviceUri
 
 _LAYER = {"batch": 2, "input_size": 28, "kernel_size": 3, "padding": 1}
@@ -48,7 +50,7 @@ def command(
     if target:
         write_bundle(items, bundle_target(target, ()), limit, output or Path("selfcheck.pyz"))
         return
-    attached = attach(device, ())
+    attached = attach(device, (), Listener(note))
     with tempfile.TemporaryDirectory(prefix="tuner-selfcheck-") as folder:
         bundle = Path(folder) / "selfcheck.pyz"
         write_bundle(items, attached.target, limit, bundle)

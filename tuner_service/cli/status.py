@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import Connection, connect
 from tuner_service.connection.following import follow
-from tuner_service.schemas.fleet import TargetView
-from tuner_service.schemas.winners import WinnerView
 from tuner_service.schemas.errors import NotFound
+from tuner_service.schemas.fleet import TargetView
 from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView
+from tuner_service.schemas.winners import WinnerView
 
 from . import progress
-from tuner_service.connection import Connection, connect
 from .sources import AsJson
 from .tables import batch_line, counted, duration, note, print_jobs, print_json, print_table
 

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from tuner_service.connection import connect, target_name
 from tuner_service.listener import Listener
 from tuner_service.models import work
 from tuner_service.records import Options
 
 from . import search_options as search
-from tuner_service.connection import connect, target_name
 from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
 from .tables import batch_line, note, print_json
 from .target_options import DeviceUri, Flags, TargetName
@@ -37,7 +37,14 @@ def command(
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """Queue problems for the workers, and print the batch's id."""
-    options = work.options_of(budget, max_trials=max_trials, split_k=split_k, strategy=strategy, seed=seed, winograd=not no_winograd)
+    options = work.options_of(
+        budget,
+        max_trials=max_trials,
+        split_k=split_k,
+        strategy=strategy,
+        seed=seed,
+        winograd=not no_winograd,
+    )
     request = work.batch_request(
         work.work_of(read_sources(sources, dims, skip_invalid), options),
         target=target_name(target, device, flags, Listener(note)),

@@ -15,8 +15,8 @@ from . import search_options as search
 from .outputs import SpecPath, beside
 from .sources import AsJson, Dims, SkipInvalid, Sources, models_and_problems, parse_dims
 from .tables import note, print_jobs, print_json, report_aside
-from .verdicts import trust
 from .target_options import DeviceUri, Flags, TargetName
+from .verdicts import trust
 
 
 def command(

@@ -11,7 +11,9 @@ _DEFAULTS = {
     "wrong_result": ("default wrong", f"IREE's default gives a wrong result, {_BASELINE}"),
     "compile_error": ("default fails", f"IREE's default did not compile, {_BASELINE}"),
 }
-_UNSETTLED = "the race did not fix the speedup to within 10%; the next tune or revalidate races again"
+_UNSETTLED = (
+    "the race did not fix the speedup to within 10%; the next tune or revalidate races again"
+)
 
 
 @dataclass(frozen=True)
@@ -40,4 +42,6 @@ def footnotes(found: Iterable[Remark]) -> list[str]:
 
 def trust(winner: Winner | WinnerView | None) -> dict[str, object]:
     """The same for JSON."""
-    return {name: getattr(winner, name, None) for name in ("default_status", "settled", "generator")}
+    return {
+        name: getattr(winner, name, None) for name in ("default_status", "settled", "generator")
+    }

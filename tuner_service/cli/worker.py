@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from tuner_service.connection import attach, open_database
+from tuner_service.listener import Listener
+
 from .target_options import DeviceUri, Flags
 
 
@@ -28,5 +30,5 @@ def command(
     logs.log_as_json()
     from tuner_service.jobs.worker import work
 
-    attached = attach(device, flags)
+    attached = attach(device, flags, Listener(logs.log))
     work(open_database(), attached, supervisor.report_ready if supervised else lambda: None)

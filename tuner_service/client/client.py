@@ -1,21 +1,11 @@
 import os
 import time
-import uuid
-from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
-from urllib.parse import quote
-
-from pydantic import BaseModel, ValidationError
+from typing import Literal
 
 from tuner_service.backends import make_spec
-from tuner_service.errors import TunerError
-from tuner_service.problem import Conv
-from tuner_service.schemas.base import MAX_PAGE, Page
-from tuner_service.schemas.fleet import TargetView, WorkerView
-from tuner_service.schemas.jobs import LIVE, BatchSummary, BatchView, JobView, State, TrialView
-from tuner_service.schemas.winners import Accept, ListedWinner, Lookup, SpecView, WinnerView
-from tuner_service.settings import load_settings
+from tuner_service.schemas.jobs import LIVE, BatchView
+from tuner_service.schemas.winners import Accept, Lookup, SpecView
 
 from .routes import Problems, Routes, body
 
@@ -47,7 +37,9 @@ class Client(Routes):
     ) -> BatchView:
         fields = body(problems, text=text, target=target, name=name, priority=priority)
         fields |= body(budget_s=budget_s, max_trials=max_trials, split_k=split_k, seed=seed)
-        fields |= body(strategy=strategy, retune=retune, skip_invalid=skip_invalid, winograd=winograd)
+        fields |= body(
+            strategy=strategy, retune=retune, skip_invalid=skip_invalid, winograd=winograd
+        )
         return self._submit(fields, idempotency_key)
 
     def wait(self, batch_id: str, timeout_s: float | None = None) -> BatchView:
@@ -87,7 +79,9 @@ class Client(Routes):
         winograd: bool = True,
     ) -> SpecView:
         fields = body(problems, target=target, batch=batch, accept=accept, merge=merge)
-        return self._ask(SpecView, "POST", "spec", json=fields | body(entries=entries, winograd=winograd))
+        return self._ask(
+            SpecView, "POST", "spec", json=fields | body(entries=entries, winograd=winograd)
+        )
 
     def write_spec(
         self,
@@ -100,7 +94,9 @@ class Client(Routes):
         winograd: bool = True,
     ) -> list[str]:
         """To a file or into a folder. Returns all the flags that `iree-compile` needs for it."""
-        view = self.spec(problems, target, batch=batch, accept=accept, entries=True, winograd=winograd)
+        view = self.spec(
+            problems, target, batch=batch, accept=accept, entries=True, winograd=winograd
+        )
         return make_spec(self.target(view.target).to_record(), view.entries or []).write_as(
             Path(path)
         )
@@ -115,4 +111,3 @@ class Client(Routes):
     ) -> BatchView:
         fields = body(target=target, scope=scope, budget_s=budget_s, priority=priority)
         return self._ask(BatchView, "POST", "revalidations", json=fields)
-

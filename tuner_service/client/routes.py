@@ -1,22 +1,18 @@
 """The routes that take no request body, and how any route is asked."""
 
-import os
-import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from tuner_service.backends import make_spec
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.schemas.base import MAX_PAGE, Page
 from tuner_service.schemas.fleet import TargetView, WorkerView
-from tuner_service.schemas.jobs import LIVE, BatchSummary, BatchView, JobView, State, TrialView
-from tuner_service.schemas.winners import Accept, ListedWinner, Lookup, SpecView, WinnerView
+from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView, State, TrialView
+from tuner_service.schemas.winners import ListedWinner, WinnerView
 from tuner_service.settings import load_settings
 
 from .transport import Transport

@@ -92,7 +92,9 @@ def attach(uri: str | None, flags: Sequence[str] | None, listener: Listener) -> 
     return devices.attach(uri, flags or (), listener.warn)
 
 
-def target_name(target: str | None, uri: str | None, flags: Sequence[str] | None, listener: Listener) -> str | None:
+def target_name(
+    target: str | None, uri: str | None, flags: Sequence[str] | None, listener: Listener
+) -> str | None:
     """`--device` and `--flag` name the target of that device on this machine."""
     if target and (uri or flags):
         raise InputError("give either --target, or --device and --flag")

@@ -7,7 +7,6 @@ from typing import Any
 
 from tuner_service.backends import architectures, make_target
 from tuner_service.client.routes import Routes, body
-from tuner_service.errors import InputError
 from tuner_service.listener import Listener
 from tuner_service.records import Target
 from tuner_service.schemas.errors import NotFound

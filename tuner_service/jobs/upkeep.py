@@ -1,15 +1,10 @@
-"""Keeping a database: writing it out, taking a file in, and deleting old trials."""
+"""Keeping a database: writing it out, and deleting old trials."""
 
-import shutil
-import tempfile
-from collections import Counter
-from pathlib import Path
 from typing import BinaryIO
 
 from tuner_service.errors import InputError
 from tuner_service.store import export, sql, trials
 
-from .importing import import_file
 from .service import Service
 
 _STEP = 10_000  # Trials a transaction, so that workers get their turn.
@@ -18,23 +13,6 @@ _STEP = 10_000  # Trials a transaction, so that workers get their turn.
 def export_to(service: Service, stream: BinaryIO, *, with_trials: bool) -> None:
     with service.database.snapshot() as db:
         stream.writelines(line.encode() for line in export.lines(db, trials=with_trials))
-
-
-def import_from(service: Service, stream: BinaryIO, origin: str) -> Counter[str]:
-    # A slow pipe would hold the database's lock.
-    with tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(stream, copy)
-        copy.flush()
-        return import_file(service.database, Path(copy.name), origin)
-
-
-def import_path(service: Service, path: Path) -> Counter[str]:
-    if path.is_file():
-        return import_file(service.database, path, str(path))
-    if path.is_dir() or not path.exists():
-        raise InputError(f"{path}: no such file")
-    with path.open("rb") as stream:
-        return import_from(service, stream, str(path))
 
 
 def prune(service: Service, days: float, *, dry_run: bool) -> int:

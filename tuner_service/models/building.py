@@ -1,17 +1,19 @@
 """Compiles a model with its winners, and reads from the compiler's dump which were applied."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from tuner_service.backends import make_spec, spec_for
+from tuner_service.backends import backend_of, make_spec
 from tuner_service.compiler.build import DUMP_CONFIGS, not_applied
+from tuner_service.compiler.spec import best_entries
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Target, Winner
 
 from .loading import Model
+from .stand_ins import StandIn, stand_ins
 from .user_flags import UserFlags
 
 if TYPE_CHECKING:
@@ -25,8 +27,20 @@ class Outcome:
     conv: Conv
     count: int
     status: Status
-    speedup: float | None
-    """Of the convolution alone, when it was tuned."""
+    winner: Winner | None
+    stand_in: StandIn | None
+    caveat: str
+    """How an applied winner differs from the direct method, if it does."""
+
+    @property
+    def speedup(self) -> float | None:
+        """Of the convolution alone, when it was tuned."""
+        return self.winner.speedup if self.winner else None
+
+    @property
+    def default_fault(self) -> str:
+        """Why it runs on a stand-in, if it does."""
+        return self.stand_in.fault if self.stand_in else ""
 
 
 def build_model(
@@ -35,13 +49,16 @@ def build_model(
     target: Target,
     flags: UserFlags,
     winners: Mapping[str, Winner],
+    faults: Mapping[str, str] = {},
 ) -> tuple[Path, list[Outcome]]:
-    """The module is in the model's scratch folder."""
-    chosen = {(e.stage, e.signature): e for e in spec_for(target, winners.values()).entries}
-    needed: dict[Layer, list[Entry]] = {
-        layer: [layer.fit(chosen[e.stage, e.signature]) for e in winner.candidate.entries]
+    """The module is in the model's scratch folder. `faults` are as for `stand_ins`."""
+    others = stand_ins(target, (x.conv for x in layers if x.conv.key not in winners), faults)
+    chosen = chosen_entries(winners.values(), (e for s in others.values() for e in s.entries))
+    own = {key: s.entries for key, s in others.items()}
+    own |= {key: winner.candidate.entries for key, winner in winners.items()}
+    needed = {
+        layer: [layer.fit(chosen[e.stage, e.signature]) for e in own.get(layer.conv.key, ())]
         for layer in layers
-        if (winner := winners.get(layer.conv.key))
     }
     entries = list(dict.fromkeys(entry for each in needed.values() for entry in each))
     dump, module = model.scratch / "configs", model.scratch / "tuned.vmfb"
@@ -51,13 +68,21 @@ def build_model(
     missing = set(not_applied(entries, dump))
 
     def outcome(layer: "Layer", count: int) -> Outcome:
-        if layer not in needed:
-            return Outcome(layer.conv, count, "no_winner", None)
-        status: Status = "did_not_match" if missing.intersection(needed[layer]) else "applied"
-        speedup = winners[layer.conv.key].speedup
-        return Outcome(layer.conv, count, status if needed[layer] else "default_wins", speedup)
+        winner, status = winners.get(layer.conv.key), "no_winner"
+        if winner:
+            status = "did_not_match" if missing.intersection(needed[layer]) else "applied"
+            status = status if needed[layer] else "default_wins"
+        caveat = backend_of(target).caveat(winner.candidate.knobs) if status == "applied" else ""
+        return Outcome(layer.conv, count, status, winner, others.get(layer.conv.key), caveat)
 
     return module, [outcome(*each) for each in Counter(layers).items()]
+
+
+def chosen_entries(
+    winners: Iterable[Winner], others: Iterable[Entry]
+) -> dict[tuple[str, str], Entry]:
+    """By stage and signature. On a root op that they share, a winner goes first."""
+    return {(e.stage, e.signature): e for e in (*others, *best_entries(winners))}
 
 
 def build_untuned(model: Model, target: Target, flags: UserFlags) -> Path:

@@ -98,7 +98,9 @@ def compile_model(
         )
         comparisons = []
         if verify and attached:
-            comparisons = verify_build(opened, module, layers, functions, attached, user, check, listener)
+            comparisons = verify_build(
+                opened, module, layers, functions, attached, user, check, listener
+            )
         result = Compiled(
             chosen, module.read_bytes(), layers, survey.unsupported, comparisons, listener.warnings
         )
@@ -119,7 +121,7 @@ def _warn_of_gaps(result: Compiled, model: str | PathLike[str], listener: Listen
     for reason in result.unsupported:
         listener.warn(f"no winner is possible for {reason}")
     for layer in result.layers:
-        if layer.default_fault:
-            listener.warn(stand_in_warning(layer.conv, layer.default_fault))
+        if layer.stand_in:
+            listener.warn(layer.stand_in.warning)
     if count := result.without_winner:
         listener.warn(f"{count} convolutions run without a winner for {result.target.id}")

@@ -17,8 +17,10 @@ from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.requests import SpecRequest, validated
 from tuner_service.schemas.winners import Accept
 
+from .building import chosen_entries
 from .sources import Source, flags_for, problems_of
 from .spec_files import write_spec
+from .stand_ins import stand_ins
 from .winners import Stored, last_build, named_target
 
 _MANY_WINNERS = 100
@@ -106,4 +108,9 @@ def _entries(
         if request.batch or not convs:
             raise
         stored = last_build(target, convs, request.winograd, error, listener)
-    OFFLINE
+    rest = [conv for conv in convs if conv.key not in stored.winners]
+    others = stand_ins(target, rest, stored.faults).values()
+    for each in others:
+        listener.warn(each.warning)
+    entries = [entry for each in others for entry in each.entries]
+    return list(chosen_entries(stored.winners.values(), entries).values()), len(stored.winners)

@@ -4,7 +4,6 @@ from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
 from .module import Module
 from .options import Options, Pins
 from .outcome import (
-    Comparison,
     DefaultStatus,
     Evidence,
     Finalist,
@@ -20,7 +19,6 @@ __all__ = [
     "DEFAULT",
     "Backend",
     "Candidate",
-    "Comparison",
     "DefaultStatus",
     "Entry",
     "Evidence",

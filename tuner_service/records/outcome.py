@@ -25,18 +25,6 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One function of a model, built with and without the winners."""
-
-    function: str
-    difference: float
-    """The largest, relative to the largest magnitude in the untuned output."""
-    tolerance: float
-    untuned: Timing
-    tuned: Timing
-
-
-@dataclass(frozen=True)
 class Trial:
     knobs: Knobs
     status: TrialStatus

@@ -1,6 +1,7 @@
 """One device, through IREE's runtime. Buffers stay on the device between calls."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import iree.runtime as rt
@@ -56,9 +57,14 @@ class Machine:
         data = np.array(staging.map().asarray([view.byte_length], np.dtype(np.uint8)))
         return decode(data, _dtype(view)).reshape(view.shape)
 
-    def load(self, vmfb: bytes, function: str = "main") -> "Program":
+    def load(
+        self, vmfb: bytes, function: str = "main", parameters: Sequence[Any] = ()
+    ) -> "Program":
         module = rt.VmModule.copy_buffer(self._instance, vmfb)
-        context = rt.VmContext(self._instance, modules=[self._hal, module])
+        loaders = (
+            [rt.create_io_parameters_module(self._instance, *parameters)] if parameters else []
+        )
+        context = rt.VmContext(self._instance, modules=[*loaders, self._hal, module])
         return Program(context, module.lookup_function(function))
 
 

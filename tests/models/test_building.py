@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.cli import models
 from tests.compiler.running import machine
+from tests.models import networks
 from tests.problems import random_problem
 from tests.support import conv, tuner
 from tuner_service.backends import make_space, make_target
@@ -42,7 +42,7 @@ def compiled(path, change=lambda winners: winners):
 
 
 def test_a_tuned_model_equals_onnx_runtime(tmp_path):
-    path = models.network(tmp_path / "net.onnx")
+    path = networks.network(tmp_path / "net.onnx")
     vmfb, outcomes = compiled(path)
     assert [(o.count, o.status) for o in outcomes] == [
         (1, "applied"),
@@ -68,7 +68,7 @@ def test_a_missing_winner_and_one_that_does_not_match_are_told_apart(tmp_path):
             [(key, replace(first, candidate=replace(first.candidate, entries=(entry,)))), last]
         )
 
-    _, outcomes = compiled(models.network(tmp_path / "net.onnx"), spoil)
+    _, outcomes = compiled(networks.network(tmp_path / "net.onnx"), spoil)
     assert [o.status for o in outcomes] == ["did_not_match", "no_winner", "applied"]
 
 
@@ -98,7 +98,7 @@ def test_a_models_op_reads_back_as_a_problem_with_that_root(seed, tmp_path):
 
 
 def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
-    path, out = models.network(tmp_path / "net.onnx", batch="batch"), tmp_path / "net.vmfb"
+    path, out = networks.network(tmp_path / "net.onnx", batch="batch"), tmp_path / "net.vmfb"
     common = path, *HERE, "--dim", "batch=2"
     own = "--", "--iree-opt-level=O2", "--iree-hal-target-backends=llvm-cpu"
     refused = tuner("compile", *common, "-o", out, "--strict", check=False)
@@ -126,11 +126,11 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
 @pytest.mark.parametrize(
     ("make", "arguments", "cause"),
     [
-        (lambda p: models.single(p, "Relu"), (), "has no convolutions"),
-        (lambda p: models.single(p, "NoSuchOp"), (), "NoSuchOp"),
-        (lambda p: models.network(p, batch="n"), (), "--dim n=SIZE"),
+        (lambda p: networks.single(p, "Relu"), (), "has no convolutions"),
+        (lambda p: networks.single(p, "NoSuchOp"), (), "NoSuchOp"),
+        (lambda p: networks.network(p, batch="n"), (), "--dim n=SIZE"),
         (lambda p: p.write_bytes(b"\x08\x08junk"), (), "IREE cannot import it"),
-        (models.network, ("--", "--iree-hal-target-device=hip"), "choose with --device"),
+        (networks.network, ("--", "--iree-hal-target-device=hip"), "choose with --device"),
     ],
 )
 def test_a_bad_model_names_the_cause(tmp_path, make, arguments, cause):
@@ -147,7 +147,7 @@ def test_bad_mlir_gets_the_compilers_first_error(tmp_path):
 
 def test_tuning_does_not_open_external_data(tmp_path):
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
-    path = models.network(tmp_path / "net.onnx", **external)
+    path = networks.network(tmp_path / "net.onnx", **external)
     assert {outcome.status for outcome in compiled(path)[1]} == {"applied"}
     (tmp_path / "weights").unlink()
     with open_model(path, {}, weights=False) as model:
