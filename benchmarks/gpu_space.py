@@ -24,7 +24,7 @@ from tuner_service.backends.devices import attach
 from tuner_service.compiler.emit import emit
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Options, Trial
-from tuner_service.tuning.loop import tune
+from tuner_service.tuning.compiling import tune
 
 NHWC = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
 LAYER = NHWC | {"kernel_size": 3, "padding": 1}

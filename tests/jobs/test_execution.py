@@ -97,12 +97,12 @@ def test_revalidation_after_an_upgrade(service):
 @sqlite_only
 def test_a_winner_that_the_default_has_overtaken(service, monkeypatch):
     store_winner(service, conv(), real_winner(conv()), cpu().target)
-    tune_for_real = execution.loop.tune
+    tune_for_real = execution.compiling.tune
 
     def against_a_better_default(*arguments, **options):
         return replace(tune_for_real(*arguments, **options), status="default_wins")
 
-    monkeypatch.setattr(execution.loop, "tune", against_a_better_default)
+    monkeypatch.setattr(execution.compiling, "tune", against_a_better_default)
     batch = run(service, RevalidationRequest(budget_s=5))
     assert batch.jobs[0].verdict == "overtaken"
     assert service.batch(batch.follow_up).progress.queued == 1

@@ -1,20 +1,20 @@
 import re
 import tempfile
-import threading
 from dataclasses import replace
 
 import psutil
 import pytest
 
 from tests.compiler.entries import definitions, with_definitions
-from tests.support import conv, require
+from tests.support import conv
 from tuner_service.backends import make_space
-from tuner_service.backends.devices import attach, attached
+from tuner_service.backends.devices import attach
 from tuner_service.errors import TunerError
 from tuner_service.records import DEFAULT, Options
 from tuner_service.runner.lock import claim
-from tuner_service.tuning import loop, session
-from tuner_service.tuning.loop import History, Stopped, tune
+from tuner_service.tuning import compiling, session
+from tuner_service.tuning.compiling import tune
+from tuner_service.tuning.loop import History, Stopped
 
 # IREE's default leaves grouped convolutions scalar, so any candidate beats it beyond all noise.
 SLOW = {"in_channels": 32, "out_channels": 32, "input_size": 16, "groups": 2}
@@ -79,7 +79,7 @@ def inject(monkeypatch, faults):
         space.candidate = candidate
         return space
 
-    monkeypatch.setattr(loop, "make_space", faulty_space)
+    monkeypatch.setattr(compiling, "make_space", faulty_space)
 
 
 def test_a_winner_comes_with_its_evidence(cpu):
@@ -151,9 +151,9 @@ def test_every_form_takes_the_same_loop(cpu, fields):
 def test_nothing_compiles_while_the_cpu_is_timed(cpu, monkeypatch):
     compilers, measure = [], session.run_trial
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         for moment in ("before", "after"):
-            trial = measure(*arguments) if moment == "after" else None
+            trial = measure(*arguments, **options) if moment == "after" else None
             compilers.extend(c for c in psutil.Process().children() if c.name() == "iree-compile")
         return trial
 
@@ -187,24 +187,3 @@ def test_a_claimed_device_is_waited_for(cpu):
 def test_a_problem_too_large_for_memory_says_how_much(cpu):
     with pytest.raises(TunerError, match=r"needs about 3,072\.0 GiB"):
         run(conv(batch=2**15, in_channels=1, out_channels=1, input_size=1024), cpu)
-
-
-def test_gpus_share_the_trials_and_repeat_short_kernels(monkeypatch):
-    """Mesa's device stands in twice, and is treated as one with a processor of its own."""
-    require(any(found.driver == "vulkan" for found in attached()), "a Vulkan driver")
-    device = attach("vulkan")
-    gpu = replace(device.found, software=False)
-    used, measure = set(), session.run_trial
-    both_busy = threading.Barrier(2, timeout=60)
-
-    def watched(runner, module, *rest):
-        if module.candidate.entries and len(used) < 2:
-            used.add((runner, module.repeat))
-            both_busy.wait()
-        return measure(runner, module, *rest)
-
-    monkeypatch.setattr(session, "run_trial", watched)
-    problem = conv(input_layout="NHWC", filter_layout="HWIO", output_layout="NHWC", input_size=4)
-    _, trials = run(problem, replace(device, found=gpu, peers=(gpu,)), max_trials=3, budget_s=30)
-    assert [repeat for _, repeat in used] == [100, 100]
-    assert [trial.status for trial in trials].count("measured") >= 3

@@ -50,6 +50,8 @@ class BackEnd:
     generator: int
     """Goes up whenever the same knobs give other code, or the space gains better points."""
     resources: Resources = lambda binaries, vmfb, target: {}
+    uses_cpu: Callable[[Target], bool] = lambda target: target.threads is not None
+    """Whether its kernels run on the host's own processor."""
     default_fault: Callable[[Conv, Target], str] = lambda conv, target: ""
     """Why IREE's default is known to be wrong or not to compile there, if it is."""
     caveat: Callable[[Knobs], str] = lambda knobs: ""

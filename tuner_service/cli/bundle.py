@@ -14,7 +14,7 @@ from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
 from tuner_service.listener import Listener
 from tuner_service.models.winners import named_target
-from tuner_service.records import Target
+from tuner_service.records import Pins, Target
 from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
@@ -63,7 +63,7 @@ def write_bundle(items: Sequence[Item], target: Target, limit: int, output: Path
     check_writable(output)
     problems = []
     for item in items:
-        problems.append(packed := compile_ahead(item.conv, target, limit, item.split_k))
+        problems.append(packed := compile_ahead(item.conv, target, limit, Pins(item.split_k)))
         note(f"{item.conv.notation}: {len(packed.modules)} candidates and the default")
     write_atomically(output, data := pack(target, problems))
     note(f"Wrote {output} ({len(data) / 1e6:.1f} MB)")

@@ -47,6 +47,8 @@ def build(
         arguments = [
             *(spec.flags() if candidate.entries else target.flags),
             f"--iree-hal-benchmark-dispatch-repeat-count={repeat}",
+            # Only dispatches are repeated, so fills and copies must become dispatches to count.
+            *["--iree-stream-emulate-memset"] * (repeat > 1),
             f"{DUMP_CONFIGS}=configs",
             "--iree-hal-dump-executable-binaries-to=binaries",
             "--mlir-disable-threading",

@@ -16,7 +16,7 @@ from tuner_service.store import transitions, trials, winners
 from tuner_service.store.intake import Ask
 from tuner_service.store.sql import Row, now
 from tuner_service.store.workers import Worker
-from tuner_service.tuning import loop
+from tuner_service.tuning import compiling, loop
 
 from . import history, submission
 from .logs import log
@@ -76,7 +76,7 @@ class _Run:
             start = executor.write(
                 lambda db: history.load(db, self._target, self._job), alone=False
             )
-            winner = loop.tune(
+            winner = compiling.tune(
                 start.conv,
                 executor.device,
                 start.options,

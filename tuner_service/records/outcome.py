@@ -19,6 +19,7 @@ def new_id() -> str:
 @dataclass(frozen=True)
 class Timing:
     median_us: float
+    """Of the fastest tenth of the samples."""
     spread_us: float
     """The interquartile range."""
     samples: int

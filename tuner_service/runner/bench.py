@@ -2,8 +2,6 @@
 
 import pickle
 import sys
-import time
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -13,9 +11,19 @@ from tuner_service.problem import Conv
 from tuner_service.problem.reference import Array
 from tuner_service.records import Timing
 
-from . import timing
 from .cases import Case, make_case
+from .estimate import Series
 from .machine import Machine, Program
+from .stopwatch import Sample
+from .timing import Contestant, Trials, race
+
+
+class Loader:
+    def __init__(self, uri: str, threads: int | None) -> None:
+        self._machine = Machine(uri, threads)
+
+    def load(self, vmfb: bytes) -> None:
+        self._machine.load(vmfb)
 
 
 class Bench:
@@ -26,24 +34,30 @@ class Bench:
         self._conv, self._scratch = conv, scratch
         self._case = self._load_case(real=False)
         self._arguments = self._upload(self._case)
+        self._trials = Trials()
 
     def measure(self, vmfb: bytes, repeat: int, best_us: float) -> Timing | str:
         """Its time, or what is wrong with its result."""
         program = self._machine.load(vmfb)
-        got, first_s = self._run(program, self._case, self._arguments)
+        got, first = self._run(program, self._case, self._arguments)
         if wrong := self._case.mismatch(got):
             return wrong
-        return timing.time_trial(partial(_timer, program, repeat), first_s / repeat, best_us / 1e6)
+        contestant = Contestant(program.sample, repeat, first.seconds)
+        return self._trials.time(contestant, first, best_us / 1e6)
 
-    def race(self, modules: list[bytes], repeat: int, seconds: float) -> list[Timing]:
-        programs = [self._machine.load(vmfb) for vmfb in modules]
+    def race(self, modules: list[tuple[bytes, int]], least_s: float, most_s: float) -> list[Series]:
+        """Each module comes with its repeat count. The first is the baseline."""
         result = self._machine.upload(self._case.poison, self._conv.output_dtype)
-        for program in programs:
+        field = []
+        for vmfb, repeat in modules:
+            program = self._machine.load(vmfb)
             program.bind([*self._arguments, result.get_buffer()])
-        return timing.race([partial(_timer, program, repeat) for program in programs], seconds)
+            field.append(Contestant(program.sample, repeat))
+        return race(field, least_s, most_s)
 
     def prepare_real_values(self) -> None:
-        self._load_case(real=True)
+        if not self._path(real=True).exists():
+            self._load_case(real=True)
 
     def verify(self, vmfb: bytes) -> float | str:
         """Its largest error on real-valued data, or what is wrong."""
@@ -51,13 +65,11 @@ class Bench:
         got, _ = self._run(self._machine.load(vmfb), case, self._upload(case))
         return case.mismatch(got) or case.error(got)
 
-    def _run(self, program: Program, case: Case, arguments: list[Any]) -> tuple[Array, float]:
+    def _run(self, program: Program, case: Case, arguments: list[Any]) -> tuple[Array, Sample]:
         result = self._machine.upload(case.poison, self._conv.output_dtype)
         program.bind([*arguments, result.get_buffer()])
-        started = time.perf_counter()
-        program.call()
-        seconds = time.perf_counter() - started
-        return self._machine.download(result), seconds
+        first = program.sample(1)
+        return self._machine.download(result), first
 
     def _upload(self, case: Case) -> list[Any]:
         pairs = zip(case.arguments, self._conv.arguments, strict=True)
@@ -65,7 +77,7 @@ class Bench:
 
     def _load_case(self, real: bool) -> Case:
         """Kept on disk, so that the child that follows a crash need not compute it again."""
-        path = self._scratch / f"{self._conv.key}-{'real' if real else 'integer'}.case"
+        path = self._path(real)
         if path.exists():
             case: Case = pickle.loads(path.read_bytes())
         else:
@@ -73,15 +85,14 @@ class Bench:
             write_atomically(path, pickle.dumps(case))
         return case
 
-
-def _timer(program: Program, repeat: int, calls: int) -> float:
-    return program.seconds(calls) / repeat
+    def _path(self, real: bool) -> Path:
+        return self._scratch / f"{self._conv.key}-{'real' if real else 'integer'}.case"
 
 
 def main() -> None:
     """Answers each (method, arguments) with (succeeded, value), until the parent hangs up."""
     parent = Connection(int(sys.argv[1]))
-    bench = None
+    bench: Bench | Loader | None = None
     while True:
         try:
             method, arguments = parent.recv()
@@ -89,7 +100,8 @@ def main() -> None:
             return
         try:
             if bench is None:
-                bench, value = Bench(*arguments), None
+                uri, threads, conv, _ = arguments
+                bench, value = Bench(*arguments) if conv else Loader(uri, threads), None
             else:
                 value = getattr(bench, method)(*arguments)
         except Exception as error:

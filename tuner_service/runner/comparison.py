@@ -13,7 +13,7 @@ from tuner_service.records import Timing
 from .cases import EPSILON, encode, random_values
 from .drivers import Found
 from .machine import Machine, Program
-from .timing import race
+from .timing import Contestant, race
 
 TensorType = tuple[tuple[int, ...], str]
 
@@ -53,7 +53,8 @@ def compare(
         timings = []
         if rival:
             untuned = bound(tuned[0], rival, function, values)
-            timings = race([untuned.seconds, programs[1].seconds], _RACE_S)
+            field = [Contestant(program.sample) for program in (untuned, programs[1])]
+            timings = [series.timing() for series in race(field, _RACE_S)]
         finite = any(np.isfinite(output).any() for output in expected)
         results.append((function, max(map(_difference, expected, got), default=0), finite, timings))
     return results

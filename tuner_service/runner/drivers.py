@@ -43,6 +43,8 @@ class Found:
     integrated: bool = False
     environment: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What a process needs to open it."""
+    cache_variable: str = ""
+    """Where the driver compiles kernels as it loads them, the variable that places its cache."""
 
     @property
     def driver(self) -> str:

@@ -1,7 +1,6 @@
 """One device, through IREE's runtime. Buffers stay on the device between calls."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import iree.runtime as rt
@@ -11,6 +10,7 @@ from tuner_service.errors import InputError
 from tuner_service.problem.reference import Array
 
 from .cases import decode, encode
+from .stopwatch import Sample, Sampler, on_the_wall, on_this_thread
 
 _ELEMENTS = {
     "f32": "FLOAT_32",
@@ -20,6 +20,8 @@ _ELEMENTS = {
     "i32": "INT_32",
     "i64": "INT_64",
 }
+# Without HOST_CACHED it would be write-combined, and slow to read.
+_STAGING = ("HOST_LOCAL", "HOST_CACHED", "DEVICE_VISIBLE")
 
 
 class Machine:
@@ -31,6 +33,7 @@ class Machine:
         driver = rt.get_driver(name)
         listed = driver.query_available_devices()[int(ordinal or 0)]
         self._device = driver.create_device(listed["device_id"])
+        self._stopwatch = on_this_thread if name == "local-sync" else on_the_wall
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
 
@@ -46,7 +49,7 @@ class Machine:
     def download(self, view: Any) -> Array:
         """Through a staging buffer: `DeviceArray.to_host` fails on Vulkan."""
         staging = self._device.allocator.allocate_buffer(
-            memory_type=int(rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE),
+            memory_type=sum(int(getattr(rt.MemoryType, name)) for name in _STAGING),
             allowed_usage=int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED),
             allocation_size=view.get_buffer().byte_length(),
         )
@@ -65,7 +68,7 @@ class Machine:
             [rt.create_io_parameters_module(self._instance, *parameters)] if parameters else []
         )
         context = rt.VmContext(self._instance, modules=[*loaders, self._hal, module])
-        return Program(context, module.lookup_function(function))
+        return Program(context, module.lookup_function(function), self._stopwatch)
 
 
 def _dtype(view: Any) -> str:
@@ -76,8 +79,10 @@ def _dtype(view: Any) -> str:
 
 
 class Program:
-    def __init__(self, context: Any, function: Any) -> None:
-        self._context, self._function = context, function
+    def __init__(
+        self, context: Any, function: Any, stopwatch: Callable[[Callable[[], object]], Sampler]
+    ) -> None:
+        self._context, self._function, self._stopwatch = context, function, stopwatch
         self._arguments = rt.VmVariantList(0)
 
     def bind(self, arguments: list[Any]) -> None:
@@ -91,9 +96,12 @@ class Program:
         self._context.invoke(self._function, self._arguments, results)
         return [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
 
+    def sample(self, calls: int) -> Sample:
+        return self._stopwatch(self._invoke)(calls)
+
     def seconds(self, calls: int) -> float:
         """Per call."""
-        started = time.perf_counter()
-        for _ in range(calls):
-            self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))
-        return (time.perf_counter() - started) / calls
+        return self.sample(calls).seconds
+
+    def _invoke(self) -> None:
+        self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))

@@ -14,6 +14,8 @@ from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.process import children
 
+from .drivers import Found
+
 _POLL_S = 0.05
 # BLAS threads that spin after the reference is done would disturb the timings.
 _ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
@@ -28,13 +30,15 @@ class RunError(TunerError):
 class Runner:
     def __init__(
         self,
-        uri: str,
-        threads: int | None,
-        conv: Conv,
+        found: Found,
+        conv: Conv | None,
         scratch: Path,
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._setup = uri, threads, conv, scratch
+        """Without a problem, the child only loads modules."""
+        self._found, self._setup = found, (found.uri, found.threads, conv, scratch)
+        cache = {found.cache_variable: str(scratch / "kernels")} if found.cache_variable else {}
+        self._environment = _ENVIRONMENT | cache | dict(found.environment)
         self._log = scratch / f"runner-{id(self)}.log"
         self._cancelled = cancelled
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
@@ -52,13 +56,13 @@ class Runner:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=os.environ | _ENVIRONMENT,
+                env=os.environ | self._environment,
             )
         self._child = process, ours
         try:
             self._exchange("start", self._setup, math.inf)
         except RunError as error:
-            raise TunerError(f"{self._setup[0]} could not be prepared: {error}") from None
+            raise TunerError(f"{self._found.uri} could not be prepared: {error}") from None
 
     def call(self, method: str, *arguments: object, timeout_s: float) -> Any:
         """A method of `Bench`."""

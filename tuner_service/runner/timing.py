@@ -1,73 +1,106 @@
-"""How calls become times, and times become a verdict."""
+"""Who is sampled when, and for how long: in a trial, and in a race."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
-from math import sqrt
-from statistics import median, quantiles
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tuner_service.records import Timing
 
-Timer = Callable[[int], float]
-"""Makes so many calls, and returns the seconds per call."""
+from .estimate import PARTS, Series, is_settled
+from .stopwatch import Sample, Sampler
 
-MIN_GAIN = 1.02
-_SAMPLE_S = 0.002
+SAMPLE_S = 0.002
 _LONG_CALL_S, _VERY_LONG_CALL_S = 0.05, 0.25
 _CLEAR_LOSER = 1.5
 _TRIAL_SAMPLES = 9
-_FEWEST_SAMPLES, _MIN_ROUNDS, _MAX_ROUNDS = 3, 5, 200
+_SLOW_HOST = 1.05
+_MIN_ROUNDS = 2 * PARTS
 
 
-def summarize(samples: Sequence[float]) -> Timing:
-    low, _, high = quantiles(samples, method="inclusive") if len(samples) > 1 else (0, 0, 0)
-    return Timing(median(samples) * 1e6, (high - low) * 1e6, len(samples))
+@dataclass
+class Contestant:
+    sampler: Sampler
+    repeat: int = 1
+    """How often one call does the work."""
+    call_s: float = math.inf
+    """The shortest call so far."""
+
+    def call(self, calls: int = 1) -> Sample:
+        sample = self.sampler(calls)
+        self.call_s = min(self.call_s, sample.seconds)
+        return sample
+
+    def sample(self) -> Sample:
+        if self.call_s < _LONG_CALL_S:
+            self.call()  # Another contestant's data is in the caches.
+        return self.call(max(1, min(int(SAMPLE_S / max(self.call_s, 1e-9)), 1000)))
 
 
-def time_trial(timer: Timer, warm_up_s: float, best_s: float) -> Timing:
-    """The first call has been made and took `warm_up_s`. A clear loser gets few more."""
-    if warm_up_s > max(_LONG_CALL_S, 3 * best_s) or warm_up_s > 1:
-        return summarize([warm_up_s])
-    calls = _calls(timer(1))
-    samples: list[float] = []
-    while len(samples) < _TRIAL_SAMPLES and sum(samples) * calls < 2 * _LONG_CALL_S:
-        samples.append(timer(calls))
-        if len(samples) >= 2 and min(samples) > _CLEAR_LOSER * best_s:
-            break
-    return summarize(samples)
+class Trials:
+    """Times one kernel after another. The best so far is the control, and takes turns with each."""
+
+    def __init__(self) -> None:
+        self._control: Contestant | None = None
+        self._control_s = math.inf
+        """On a quiet host."""
+
+    def time(self, contestant: Contestant, first: Sample, best_s: float) -> Timing:
+        """Its first call has been made. A clear loser gets few more."""
+        ours = Series(contestant.repeat, [first])
+        costly = first.seconds > 1 or (first.seconds > _LONG_CALL_S and ours.seconds > 3 * best_s)
+        if costly and not first.disturbed:
+            return ours.timing()
+        control = self._control
+        theirs = Series(control.repeat if control else 1)
+        ours.samples, slowdown = [], 1.0
+        while len(ours.samples) < _TRIAL_SAMPLES:
+            ours.samples.append(contestant.sample())
+            if control:
+                theirs.samples.append(control.sample())
+                slowdown = theirs.seconds / self._control_s
+                slowdown = slowdown if slowdown > _SLOW_HOST else 1
+            lost = len(ours.samples) > 1 and ours.seconds / slowdown > _CLEAR_LOSER * best_s
+            if lost or len(ours.samples) * ours.call_s > 2 * _LONG_CALL_S:
+                break
+        if control:
+            self._control_s = min(self._control_s, theirs.seconds)
+        if ours.seconds / slowdown < self._control_s and ours.call_s < _LONG_CALL_S:
+            self._control, self._control_s = contestant, ours.seconds / slowdown
+        return ours.timing(slowdown)
 
 
-def race(timers: Sequence[Timer], seconds: float) -> list[Timing]:
-    """In turns, with a rotating start, so that drift and noise hit all alike."""
-    deadline = time.monotonic() + seconds
-    warm_ups = [timer(1) for timer in timers]
-    calls = [_calls(first) for first in warm_ups]
-    samples = [[first] if first > _VERY_LONG_CALL_S else [] for first in warm_ups]
-    for turn in range(_MAX_ROUNDS):
-        if turn >= _MIN_ROUNDS and time.monotonic() > deadline:
-            break
-        for i in ((turn + place) % len(timers) for place in range(len(timers))):
-            latest = samples[i][-1] if samples[i] else warm_ups[i]
-            costly = latest > _VERY_LONG_CALL_S and len(samples[i]) >= _FEWEST_SAMPLES
-            if costly and latest > 3 * min(map(median, samples)):
-                continue
-            if latest < _LONG_CALL_S:
-                # The last runner's data is in the caches.
-                calls[i] = _calls(timers[i](1))
-            samples[i].append(timers[i](calls[i]))
-    return [summarize(each) for each in samples]
+def race(field: Sequence[Contestant], least_s: float, most_s: float = 0) -> list[Series]:
+    """In turns, with a rotating start, so that drift and noise hit all alike.
+
+    After `least_s` it goes on, up to `most_s`, until the fastest one's speedup over the first is
+    settled.
+    """
+    started = time.monotonic()
+    results = [Series(contestant.repeat) for contestant in field]
+    for contestant, series in zip(field, results, strict=True):
+        if (warm_up := contestant.call()).seconds > _VERY_LONG_CALL_S:
+            series.samples.append(warm_up)
+    turn, next_look_s = 0, least_s
+    while True:
+        for i in ((turn + place) % len(field) for place in range(len(field))):
+            if turn >= _MIN_ROUNDS or not _is_costly_loser(results[i], results):
+                results[i].samples.append(field[i].sample())
+        turn, elapsed_s = turn + 1, time.monotonic() - started
+        if turn >= _MIN_ROUNDS and elapsed_s >= next_look_s:
+            fastest = min(results[1:] or results, key=lambda series: series.seconds)
+            if elapsed_s >= most_s or is_settled(results[0], fastest):
+                return results
+            # Looking after every round would stop at the first lucky agreement.
+            next_look_s = min(1.3 * elapsed_s, most_s)
 
 
 def race_cost_s(call_s: float) -> float:
     """The least that a contestant adds to a race that it clearly loses."""
-    return call_s * (_FEWEST_SAMPLES if call_s > _VERY_LONG_CALL_S else _MIN_ROUNDS + 1)
+    return call_s * (PARTS if call_s > _VERY_LONG_CALL_S else _MIN_ROUNDS + 1)
 
 
-def beats(challenger: Timing, holder: Timing) -> bool:
-    """By more than the noise of the race that timed both: about two standard errors each."""
-    noise = sum(2 * each.spread_us / sqrt(each.samples) for each in (challenger, holder))
-    gain = holder.median_us - challenger.median_us
-    return holder.median_us > MIN_GAIN * challenger.median_us and gain > noise
-
-
-def _calls(seconds: float) -> int:
-    return max(1, min(int(_SAMPLE_S / max(seconds, 1e-9)), 1000))
+def _is_costly_loser(series: Series, results: Sequence[Series]) -> bool:
+    if len(series.samples) < PARTS or series.call_s <= _VERY_LONG_CALL_S:
+        return False
+    return series.seconds > 3 * min(each.seconds for each in results)

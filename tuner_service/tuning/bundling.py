@@ -3,38 +3,43 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tuner_service.backends import build, make_space
-from tuner_service.compiler.emit import emit
+from tuner_service.backends import backend_of
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.process.cores import usable_cpus
 from tuner_service.records import DEFAULT, Module, Pins, Target, Trial
-from tuner_service.tuning.bundle import Packed
 
-from .explore import HEAVY_SPILLS
-from .limits import dispatch_repeat
+from .bundle import Packed
+from .compiling import Compiler
+from .repeats import can_repeat, fitting_repeat, least_seconds
 
-_COMPILE_TIMEOUT_S = 60
+_COMPILE_TIMEOUT_S = 120
 
 
-def compile_ahead(conv: Conv, target: Target, count: int, split_k: int | None = None) -> Packed:
-    space = make_space(conv, target, Pins(split_k))
-    software = any("llvmpipe" in flag for flag in target.flags)
-    # Blocks can be summed in place, and a dispatch that does so cannot be repeated.
-    repeat = 1 if conv.blocks else dispatch_repeat(conv, target, software)
-    source = emit(conv, into_buffer=True)
-    job = partial(build, source, target, repeat=repeat, timeout_s=_COMPILE_TIMEOUT_S)
+def compile_ahead(conv: Conv, target: Target, count: int, pins: Pins = Pins()) -> Packed:
+    compiler = Compiler(conv, target, pins)
+    space = compiler.space()
+    repeating = can_repeat(conv) and not backend_of(target).uses_cpu(target)
+    repeat = fitting_repeat(least_seconds(conv)) if repeating else 1
+    job = partial(compiler.build, timeout_s=_COMPILE_TIMEOUT_S)
     with ThreadPoolExecutor(len(usable_cpus())) as pool:
-        default, *built = pool.map(job, [DEFAULT, *map(space.candidate, space.points[:count])])
-    if isinstance(default, Trial):
-        raise TunerError(f"{conv.notation}: IREE cannot compile it by default: {default.message}")
-    distinct: dict[str, Module] = {default.binary: default}
-    failures = []
+        defaults = pool.map(lambda n: job(DEFAULT, repeat=n), dict.fromkeys((repeat, 1)))
+        built = list(
+            pool.map(partial(job, repeat=repeat), map(space.candidate, space.points[:count]))
+        )
+    packed = Packed(conv, list(defaults), [], [], space.default_config, compiler.generator)
+    default = packed.defaults[0]
+    seen = {default.binary}
     for outcome in built:
         if isinstance(outcome, Trial):
-            failures.append(outcome)
-        elif distinct.setdefault(outcome.binary, outcome) is not outcome:
-            failures.append(outcome.trial("duplicate", "the same kernels as an earlier candidate"))
-    _, *modules = distinct.values()
-    modules.sort(key=lambda module: module.resources.get("spills", 0) >= HEAVY_SPILLS)
-    return Packed(conv, default, modules, failures, space.default_config)
+            packed.failures.append(outcome)
+        elif outcome.binary in seen:
+            packed.failures.append(outcome.trial("duplicate", "the same kernels as an earlier one"))
+        else:
+            seen.add(outcome.binary)
+            packed.modules.append(outcome)
+    if not isinstance(default, Module) and not packed.modules:
+        raise TunerError(
+            f"{conv.notation}: nothing compiles, not even the default: {default.message}"
+        )
+    return packed

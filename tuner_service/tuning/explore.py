@@ -1,9 +1,7 @@
 """The search itself: candidates flow from the strategy through the compilers to the devices."""
 
-import math
 from concurrent.futures import Future
 
-from tuner_service.backends import Space
 from tuner_service.records import Module, Trial
 from tuner_service.runner.runner import Runner
 from tuner_service.search import Strategy
@@ -17,17 +15,14 @@ _BATCH_PER_COMPILER = 3
 class Exploration:
     """On a GPU, compiling runs ahead of measuring. On the CPU they take turns."""
 
-    def __init__(
-        self, session: Session, space: Space, strategy: Strategy, until_s: float, most: int | None
-    ) -> None:
-        self._session, self._space, self._strategy = session, space, strategy
-        self._until_s = until_s
-        self._left = math.inf if most is None else most
+    def __init__(self, session: Session, strategy: Strategy, until_s: float, most: float) -> None:
+        self._session, self._space, self._strategy = session, session.space, strategy
+        self._until_s, self._left = until_s, most
         self._exclusive = session.device.found.uses_cpu
         self._compiling: dict[Future[Module | Trial], int] = {}
         self._ready: list[tuple[int, Module]] = []
         self._spillers: list[tuple[int, Module]] = []
-        self._measuring: dict[Future[Trial], tuple[int, Module, Runner]] = {}
+        self._measuring: dict[Future[tuple[Trial, Module]], tuple[int, Runner]] = {}
         self._idle = list(session.runners)
 
     def run(self) -> None:
@@ -41,9 +36,9 @@ class Exploration:
                 if future in self._compiling:
                     self._compiled(self._compiling.pop(future), future.result())
                 else:
-                    index, module, runner = self._measuring.pop(future)
+                    index, runner = self._measuring.pop(future)
                     self._idle.append(runner)
-                    self._finish(index, future.result(), module)
+                    self._finish(index, *future.result())
 
     @property
     def _in_time(self) -> bool:
@@ -76,7 +71,7 @@ class Exploration:
                 self._finish(index, self._session.duplicate(module, twin))
             else:
                 runner = self._idle.pop(0)
-                self._measuring[self._session.measure(runner, module)] = index, module, runner
+                self._measuring[self._session.measure(runner, module)] = index, runner
 
     def _start_spillers(self) -> None:
         """They rarely win and may run long, so they get a device only if nothing else wants it."""

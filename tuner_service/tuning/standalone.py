@@ -1,146 +1,125 @@
-"""`python BUNDLE`: checks and races a bundle's modules on a host without the compiler."""
+"""`python BUNDLE`: tunes over a bundle's modules, on a host without the compiler."""
 
 import argparse
 import json
-import math
 import sys
 import time
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tuner_service.backends.cpu.device import cpu_features
-from tuner_service.backends.devices import select
+from tuner_service.backends import backend_of
+from tuner_service.backends.devices import Device, probe, select
 from tuner_service.errors import InputError, TunerError
 from tuner_service.files import write_atomically
-from tuner_service.records import Module, Target, Trial, Winner
+from tuner_service.problem import Conv
+from tuner_service.records import DEFAULT, Options, Target, Trial, Winner
+from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.runner.drivers import Found
-from tuner_service.runner.lock import claim
-from tuner_service.runner.runner import Runner
-from tuner_service.runner.trials import FINALISTS, candidate_timeout_s, run_final, run_trial
 
 from .bundle import Packed, unpack
+from .loop import Stopped, run_loop
 
 RESULTS_HEADER = {"format": "tuner-results", "version": 1}
+_BUDGET_SHARE = 0.85
+"""Of a problem's time, since a job may overrun its budget a little."""
+
+
+@dataclass(frozen=True)
+class Run:
+    conv: Conv
+    trials: list[Trial]
+    winner: Winner | None
+    error: str = ""
+
+    @property
+    def is_sound(self) -> bool:
+        """A winner, a candidate that ran right, and none that ran wrong. The default may fail."""
+        statuses = {trial.status for trial in self.trials if trial.knobs != DEFAULT.knobs}
+        return bool(self.winner) and "measured" in statuses and "wrong_result" not in statuses
+
+    @property
+    def summary(self) -> str:
+        if not (winner := self.winner):
+            return f"failed: {self.error}"
+        counts = sorted(Counter(trial.status for trial in self.trials).items())
+        times = f"{winner.baseline.median_us:.1f} us -> {winner.best.median_us:.1f} us"
+        notes = [f"{winner.speedup:.2f}x", *["not settled"] * (not winner.settled)]
+        if winner.default_status != "ok":
+            notes.append(f"over the first right candidate; IREE's default: {winner.default_status}")
+        listed = ", ".join(f"{count} {status}" for status, count in counts)
+        return f"{winner.status}, {times} ({', '.join(notes)}); {listed}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "problem": self.conv.to_json(),
+            "trials": [trial.to_json() for trial in self.trials],
+            "winner": self.winner and self.winner.to_json(),
+        }
 
 
 def run_bundle(path: Path, uri: str | None, limit_s: float, output: Path) -> bool:
-    """Whether every problem got a winner and no result was wrong. The file grows as it goes."""
+    """Whether every problem's run was sound. The file grows as it goes."""
     deadline = time.monotonic() + limit_s
     built_for, problems = unpack(path)
-    found = select(uri or _driver(built_for))[0]
-    target = _attached(built_for, found)
-    print(f"Device {found.uri}: {target.id}", flush=True)
-    runs: list[dict[str, Any]] = []
-    passed = True
-
-    def save() -> None:
-        results = RESULTS_HEADER | {"target": target.to_json(), "runs": runs}
-        write_atomically(output, json.dumps(results).encode())
-
-    save()
-    with claim([found], lambda: None) as scratch:
-        for done, packed in enumerate(problems):
-            share_s = (deadline - time.monotonic()) / (len(problems) - done)
-            if share_s <= 0:
-                print(f"The time limit left {len(problems) - done} problems out.")
-                return False
-            runner = Runner(
-                found.uri, found.threads, packed.conv, scratch, lambda: time.monotonic() > deadline
-            )
-            trials, winner = list(packed.failures), None
-            try:
-                winner = _race(runner, packed, share_s, trials)
-                print(f"{packed.conv.notation}: {summary(winner, trials)}", flush=True)
-            except TunerError as error:
-                cause = "the time limit was reached" if time.monotonic() > deadline else error
-                print(f"{packed.conv.notation}: failed: {cause}", flush=True)
-            finally:
-                runner.close()
-                listed = [trial.to_json() for trial in trials]
-                runs.append(
-                    {
-                        "problem": packed.conv.to_json(),
-                        "trials": listed,
-                        "winner": winner and winner.to_json(),
-                    }
-                )
-                save()
-            passed = passed and is_sound(winner, trials)
-    return passed
+    device = device_for(built_for, uri)
+    print(f"Device {device.uri}: {device.target.id}", flush=True)
+    runs: list[Run] = []
+    write_results(output, device.target, [])
+    for packed in problems:
+        left = len(problems) - len(runs)
+        if (share_s := (deadline - time.monotonic()) / left) <= 0:
+            print(f"The time limit left {left} problems out.")
+            return False
+        runs.append(run := run_packed(packed, device, share_s, deadline))
+        print(f"{packed.conv.notation}: {run.summary}", flush=True)
+        write_results(output, device.target, [each.to_json() for each in runs])
+    return all(run.is_sound for run in runs)
 
 
-def summary(winner: Winner, trials: list[Trial]) -> str:
-    statuses = [trial.status for trial in trials]
-    counts = ", ".join(f"{statuses.count(status)} {status}" for status in sorted(set(statuses)))
-    times = f"{winner.baseline.median_us:.1f} us -> {winner.best.median_us:.1f} us"
-    return f"{winner.status}, {times} ({winner.speedup:.2f}x); {counts}"
+def run_packed(packed: Packed, device: Device, seconds: float, deadline: float) -> Run:
+    trials = [replace(trial, generator=packed.generator) for trial in packed.failures]
+    options = Options(min(_BUDGET_SHARE * seconds, MAX_BUDGET_S))
+    try:
+        winner = run_loop(
+            packed.conv,
+            device,
+            packed,
+            options,
+            on_trial=trials.append,
+            should_stop=lambda: time.monotonic() > deadline,
+        )
+    except (Stopped, TunerError) as error:
+        return Run(packed.conv, trials, None, str(error) or "the time limit was reached")
+    return Run(packed.conv, trials, winner)
 
 
-def is_sound(winner: Winner | None, trials: list[Trial]) -> bool:
-    """A winner, a candidate beside the default that ran right, and none that ran wrong."""
-    statuses = [trial.status for trial in trials]
-    return bool(winner) and statuses.count("measured") > 1 and "wrong_result" not in statuses
+def write_results(output: Path, target: Target, runs: list[dict[str, Any]], **more: Any) -> None:
+    results = RESULTS_HEADER | {"target": target.to_json(), "runs": runs} | more
+    write_atomically(output, json.dumps(results).encode())
 
 
-def _race(runner: Runner, packed: Packed, seconds: float, trials: list[Trial]) -> Winner:
-    race_s = min(0.15 * seconds, 1.0)
-    deadline = time.monotonic() + 0.8 * seconds
-    runner.start()
-    default = run_trial(runner, packed.default, math.inf, seconds)
-    trials.append(default)
-    if not default.timing:
-        raise TunerError(f"IREE's default has no valid time ({default.status}): {default.message}")
-    timeout_s = candidate_timeout_s(default)
-    leaders: list[tuple[float, Module]] = []
-    for module in packed.modules:
-        if time.monotonic() > deadline - race_s - 5 * default.run_s:
-            break
-        best_us = leaders[0][0] if leaders else default.timing.median_us
-        trials.append(trial := run_trial(runner, module, best_us, timeout_s))
-        if trial.timing:
-            leaders = sorted([*leaders, (trial.timing.median_us, module)], key=lambda p: p[0])
-    return run_final(
-        runner,
-        packed.conv,
-        packed.default,
-        [module for _, module in leaders[:FINALISTS]],
-        seconds=race_s,
-        call_timeout_s=timeout_s,
-        default_config=packed.default_config,
-        on_trial=trials.append,
-    )
-
-
-def _driver(target: Target) -> str:
-    if target.backend != "cpu":
-        return target.backend
-    return "local-sync" if target.threads == 1 else "local-task"
-
-
-def _attached(target: Target, found: Found) -> Target:
-    """The bundle's target with this device's model, unless it was built for another."""
-    runtime = metadata.version("iree-base-runtime")
+def device_for(target: Target, uri: str | None) -> Device:
+    """The first device that runs what was built for the target."""
+    runtime = next((d.version for d in metadata.distributions(name="iree-base-runtime")), "none")
     if runtime.split(".")[:2] != target.compiler.split(".")[:2]:
         raise InputError(
             f"it needs iree-base-runtime {target.compiler}, and {runtime} is installed"
         )
-    if target.backend == "cpu":
-        fits = found.threads == target.threads and target.isa in cpu_features()
-    else:
-        fits = found.arch == target.arch
-    if not fits or target.model not in ("", found.model):
-        raise InputError(
-            f"the bundle is for {target.id}, and {found.uri} is another target "
-            f"({found.arch}, {found.model})"
-        )
-    return replace(target, model=found.model)
+    backend = backend_of(target)
+    devices: list[Found] = select(uri) if uri else [f for d in backend.drivers for f in probe(d)]
+    for found in devices:
+        if found.driver in backend.drivers and (valid_for := backend.on_device(target, found)):
+            return Device(found, valid_for)
+    others = ", ".join(f"{found.uri} ({found.arch}, {found.model})" for found in devices)
+    raise InputError(f"the bundle is for {target.id}, which is not the target of {others}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", metavar="URI", help="by default the first of the bundle's kind")
+    parser.add_argument("--device", metavar="URI", help="by default the first that fits")
     parser.add_argument("--time-limit", type=float, default=280, metavar="SECONDS")
     parser.add_argument("-o", "--output", type=Path, default=Path("results.json"))
     given = parser.parse_args()

@@ -53,6 +53,7 @@ VULKAN = BackEnd(
     spec_flag=LIBRARY_FLAG,
     drivers=("vulkan",),
     devices=_devices,
+    uses_cpu=lambda target: any("llvmpipe" in flag for flag in target.flags),
     space=_space,
     generator=0,
 )

@@ -1,0 +1,73 @@
+"""How samples become times, and times a verdict. Noise only ever adds time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median_low, quantiles
+
+from tuner_service.records import Timing
+
+from .stopwatch import Sample
+
+MIN_GAIN = 1.02
+PARTS = 3
+"""A race is cut into so many stretches, which must tell the same story."""
+_SETTLED = 1.1
+_QUIET_SHARE, _QUIET_LEAST = 0.1, 3
+
+
+@dataclass
+class Series:
+    """One contestant's samples, in the order in which they were taken."""
+
+    repeat: int = 1
+    """How often one call does the work."""
+    samples: list[Sample] = field(default_factory=list)
+
+    @property
+    def call_s(self) -> float:
+        return _quiet(self.samples)
+
+    @property
+    def seconds(self) -> float:
+        return self.call_s / self.repeat
+
+    def timing(self, slowdown: float = 1) -> Timing:
+        times = [sample.seconds * 1e6 / self.repeat / slowdown for sample in self.samples]
+        low, _, high = quantiles(times, method="inclusive") if len(times) > 1 else (0, 0, 0)
+        return Timing(self.seconds * 1e6 / slowdown, high - low, len(times))
+
+    @property
+    def parts(self) -> list[list[Sample]]:
+        count = len(self.samples)
+        return [self.samples[i * count // PARTS : (i + 1) * count // PARTS] for i in range(PARTS)]
+
+    @property
+    def is_clean(self) -> bool:
+        return all(any(not sample.disturbed for sample in part) for part in self.parts)
+
+
+def speedups(baseline: Series, challenger: Series) -> list[float]:
+    """One for each stretch of the race."""
+    scale = challenger.repeat / baseline.repeat
+    pairs = zip(baseline.parts, challenger.parts, strict=True)
+    return [scale * _quiet(before) / _quiet(after) for before, after in pairs]
+
+
+def beats(baseline: Series, challenger: Series) -> bool:
+    return min(speedups(baseline, challenger)) > MIN_GAIN
+
+
+def is_settled(baseline: Series, challenger: Series) -> bool:
+    """Whether the speedup that would be stored is known to within 10%. It is never below 1."""
+    stored = baseline.seconds / challenger.seconds if beats(baseline, challenger) else 1
+    agree = all(
+        1 / _SETTLED <= max(s, 1) / stored <= _SETTLED for s in speedups(baseline, challenger)
+    )
+    return agree and baseline.is_clean and challenger.is_clean
+
+
+def _quiet(samples: Sequence[Sample]) -> float:
+    """The median of the fastest tenth."""
+    ranked = sorted(sample.seconds for sample in samples)
+    least = _QUIET_LEAST if len(ranked) > 2 * _QUIET_LEAST else 1
+    return median_low(ranked[: max(int(_QUIET_SHARE * len(ranked)), least)])

@@ -1,0 +1,95 @@
+"""The final race, which makes a winner."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from tuner_service.errors import TunerError
+from tuner_service.records import Evidence, Finalist, Module, Trial, Winner
+from tuner_service.runner.estimate import Series, beats, is_settled
+from tuner_service.runner.runner import RunError
+
+from .baseline import Baseline
+from .repeats import fitting_repeat, is_far_off
+from .session import Session
+
+_CALLS_PER_CONTESTANT = 16
+
+
+@dataclass(frozen=True)
+class Share:
+    """Of the budget: a race takes the least, and goes on to the most while it is undecided."""
+
+    least_s: float
+    most_s: float
+
+
+def run_final(
+    session: Session, baseline: Baseline, finalists: Sequence[Module], share: Share
+) -> Winner:
+    """Every module given has passed its trial. One that fails here becomes a trial again."""
+    field = [_refitted(session, module) for module in (baseline.module, *finalists)]
+    while not (results := _race(session, field, share)):
+        field[1:] = _without_culprit(session, field[1:])
+    base, *ranked = zip(field, results, strict=True)
+    ranked.sort(key=lambda pair: pair[1].seconds)
+    (module, best), error, settled = base, baseline.error, True
+    for challenger, series in ranked:
+        if not beats(base[1], series):
+            settled = settled and is_settled(base[1], series)
+        elif isinstance(checked := session.verify(challenger), Trial):
+            session.record(checked)
+        else:
+            module, best, error, settled = challenger, series, checked, is_settled(base[1], series)
+            break
+    # A call's own cost weighs on a baseline whose dispatches could not be repeated.
+    settled = settled and not (module.repeat > 1 and is_far_off(base[0].repeat, base[1].seconds))
+    candidate, default_config = module.candidate, session.space.default_config
+    markers = tuple(entry.marker for entry in candidate.entries)
+    return Winner(
+        "tuned" if markers else "default_wins",
+        candidate if markers else replace(candidate, config=default_config),
+        base[1].timing(),
+        best.timing(),
+        Evidence(prod(session.conv.operands[2].shape), error, markers, len(field)),
+        default_config,
+        default_status=baseline.default_status,
+        settled=settled,
+        generator=session.toolchain.generator,
+        finalists=tuple(Finalist(m.candidate.knobs, s.timing()) for m, s in (base, *ranked)),
+    )
+
+
+def _refitted(session: Session, module: Module) -> Module:
+    """Built again if its calls turned out much shorter or longer than a sample."""
+    trial = session.twin(module)
+    seconds = trial.timing.median_us / 1e6 if trial and trial.timing else math.inf
+    if not session.repeats(module) or not is_far_off(module.repeat, seconds):
+        return module
+    built = session.result(session.compile(module.candidate, repeat=fitting_repeat(seconds)))
+    return built if isinstance(built, Module) else module
+
+
+def _race(session: Session, field: list[Module], share: Share) -> list[Series] | None:
+    """None if a finalist brought it down."""
+    timeout_s = 2 * share.most_s + _CALLS_PER_CONTESTANT * session.run_timeout_s * len(field)
+    modules = [(module.vmfb, module.repeat) for module in field]
+    try:
+        return list(session.call("race", modules, share.least_s, share.most_s, timeout_s=timeout_s))
+    except RunError as error:
+        if len(field) == 1:
+            raise TunerError(f"the baseline failed in the final race: {error}") from None
+        return None
+
+
+def _without_culprit(session: Session, finalists: Sequence[Module]) -> list[Module]:
+    """Tries each alone. If none fails again, the last one goes, so that the retries end."""
+    sound = []
+    for module in finalists:
+        trial, _ = session.result(session.measure(session.runners[0], module))
+        if trial.timing:
+            sound.append(module)
+        else:
+            session.record(trial)
+    return sound[: len(finalists) - 1]

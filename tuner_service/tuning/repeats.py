@@ -1,0 +1,28 @@
+"""A call to a GPU costs tens of microseconds, so each call runs a short kernel many times."""
+
+from tuner_service.problem import Conv
+from tuner_service.runner.timing import SAMPLE_S
+
+_MAX_REPEAT = 500
+# About the fastest card there is, so that a guess errs towards long calls.
+_FLOPS, _BYTES_PER_S, _LAUNCH_S = 4e14, 3e12, 3e-6
+
+
+def can_repeat(conv: Conv) -> bool:
+    """Blocks can be summed in place, and a dispatch that does so cannot be repeated."""
+    return not conv.blocks
+
+
+def least_seconds(conv: Conv) -> float:
+    moved = sum(operand.bytes for operand in conv.operands)
+    return _LAUNCH_S + max(conv.flops / _FLOPS, moved / _BYTES_PER_S)
+
+
+def fitting_repeat(seconds: float) -> int:
+    """So that a call lasts as long as a sample."""
+    return max(1, min(round(SAMPLE_S / seconds), _MAX_REPEAT))
+
+
+def is_far_off(repeat: int, seconds: float) -> bool:
+    """A short call is mostly overhead, and long ones leave a race few rounds."""
+    return not 0.5 <= repeat / fitting_repeat(seconds) <= 8
