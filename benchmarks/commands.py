@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SUITE = Path(__file__).with_name("cpu_suite.jsonl")
 
 
 def tuner(home: Path, *arguments: object) -> tuple[object, float]:

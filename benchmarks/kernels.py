@@ -11,9 +11,10 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import torch
-from commands import DATA, trials_of, tuner
+from commands import SUITE, trials_of, tuner
 from matplotlib.figure import Figure
-from rivals import agreement, in_turns, pytorch, rebuilt, timer, without_specs
+from peer import agreement, pytorch
+from rivals import in_turns, rebuilt, timer, without_specs
 
 from tuner_service.backends.devices import attach
 from tuner_service.importers import read_file
@@ -71,7 +72,7 @@ def draw(runs: dict[str, list[dict]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", nargs="?", default=DATA / "cpu_suite.jsonl")
+    parser.add_argument("suite", nargs="?", default=SUITE)
     parser.add_argument("--budget", type=float, default=60)
     parser.add_argument("--device", action="append", help="local-sync and local-task by default")
     parser.add_argument("--only", action="append", metavar="NAME")

@@ -14,7 +14,8 @@ import numpy as np
 import onnxruntime
 from commands import tuner
 from networks import NETWORKS, export
-from rivals import agreement, in_turns, timer
+from peer import agreement
+from rivals import in_turns, timer
 
 from tuner_service.backends import make_space, make_target, spec_for
 from tuner_service.backends.devices import attach

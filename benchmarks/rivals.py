@@ -1,4 +1,4 @@
-"""Things to race: a module from stock `iree-compile`, and the same problem in PyTorch."""
+"""Things to race: modules from stock `iree-compile`, and a way to time them in turns."""
 
 import subprocess
 import sys
@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from tuner_service.compiler.emit import emit
 from tuner_service.problem import Conv
@@ -29,50 +28,6 @@ def timer(call: Callable[[], object]) -> Callable[[int], float]:
         return (time.perf_counter() - started) / calls
 
     return seconds
-
-
-def _order(layout: str) -> list[int]:
-    return [layout.index(axis) for axis in "NOCIDHW" if axis in layout]
-
-
-def pytorch(conv: Conv, arguments: Sequence[np.ndarray]) -> tuple[Callable[[], object], np.ndarray]:
-    """A call and its result. PyTorch gets its data in a format that it runs without a copy."""
-    if (
-        conv.pad_left != conv.pad_right
-        or conv.dtype != "f32"
-        or conv.blocks
-        or len(conv.arguments) > 2
-    ):
-        raise SystemExit(f"{conv.notation}: only plain f32 with even padding is raced with PyTorch")
-    last = conv.input_layout.endswith("C") and conv.rank > 1
-    formats = {2: torch.channels_last, 3: torch.channels_last_3d}
-    memory = formats[conv.rank] if last else torch.contiguous_format
-    result = conv.operands[2]
-    x, w, y = (
-        {
-            operand.role: torch.tensor(values)
-            .permute(_order(operand.layout))
-            .contiguous(memory_format=memory)
-            for operand, values in zip(
-                conv.operands, [*arguments, np.zeros(result.shape, "f")], strict=True
-            )
-        }[role]
-        for role in "xwy"
-    )
-    geometry = conv.stride, conv.pad_left, conv.dilation, False, [0] * conv.rank, conv.groups
-    wanted = [conv.direction == "dgrad", conv.direction == "wgrad", False]
-
-    def call():
-        if conv.direction == "fwd":
-            return torch.convolution(x, w, None, *geometry)
-        gradients = torch.ops.aten.convolution_backward(y, x, w, None, *geometry, wanted)
-        return gradients[wanted.index(True)]
-
-    return call, call().permute(*np.argsort(_order(result.layout))).numpy()
-
-
-def agreement(got: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.abs(got - expected).max() / np.abs(expected).max())
 
 
 def in_turns(timers: Sequence[Callable[[int], float]], rounds: int = 15) -> list[float]:
