@@ -16,6 +16,8 @@ RUN python3 -m venv /opt/tuner \
 RUN useradd --uid 10001 --create-home tuner && install -d -o tuner /data
 USER 10001
 ENV PATH=/opt/tuner/bin:$PATH TUNER_DATA_DIR=/data TUNER_LOCK_DIR=/data/locks
+# ROCm's folder is not on the library path.
+ENV IREE_HIP_DYLIB_PATH=/opt/rocm/lib
 WORKDIR /data
 EXPOSE 8000
 CMD ["tuner", "serve", "--host", "0.0.0.0"]

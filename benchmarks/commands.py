@@ -7,7 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SUITE = Path(__file__).with_name("cpu_suite.jsonl")
 
 

@@ -13,7 +13,7 @@ from tuner_service.errors import TunerError
 from tuner_service.records import DEFAULT, Module
 from tuner_service.runner.lock import claim
 from tuner_service.tuning.bundle import unpack
-from tuner_service.tuning.standalone import device_for, run_packed, write_results
+from tuner_service.tuning.standalone import device_for, run_packed, saving
 
 KIT = Path(__file__).parent
 _FAULT_S, _RACE_S, _RACE_TIMEOUT_S = 10, 4, 90
@@ -70,8 +70,13 @@ def run_kit(uri: str | None, limit_s: float, output: Path) -> bool:
     device = device_for(target, uri)
     os.environ.update(device.found.environment)  # For the racer.
     print(f"Device {device.uri}: {device.target.id}", flush=True)
-    faults, entries, racer, passed = check_faults(device, deadline), [], Racer(), True
-    write_results(output, device.target, entries, miscompiles=faults)
+    with saving(output, device.target) as save:
+        save(miscompiles=check_faults(device, deadline))
+        return run_layers(layers, device, deadline, save)
+
+
+def run_layers(layers, device, deadline: float, save) -> bool:
+    entries, racer, passed = [], Racer(), True
     for packed in layers:
         share_s = (deadline - time.monotonic()) / (len(layers) - len(entries)) - _RACE_S
         if share_s <= 0:
@@ -89,7 +94,7 @@ def run_kit(uri: str | None, limit_s: float, output: Path) -> bool:
         )
         print(f"{packed.conv.name}: {run.summary}\n  {times} {race.get('error', '')}", flush=True)
         entries.append(run.to_json() | {"race": race})
-        write_results(output, device.target, entries, miscompiles=faults)
+        save(runs=entries)
         passed = passed and run.is_sound and "times" in race
     racer.close()
     return passed

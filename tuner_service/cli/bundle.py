@@ -19,6 +19,7 @@ from tuner_service.schemas.errors import NotFound
 from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
 
+from .outputs import beside
 from .sources import Dims, SkipInvalid, Sources, read_sources
 from .tables import note
 from .target_options import Flags
@@ -42,7 +43,8 @@ def command(
     """Compile candidates into one archive, to be raced on a host without the compiler."""
     items = read_sources(sources, dims, skip_invalid)
     write_bundle(items, bundle_target(target, flags or ()), limit, output)
-    print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
+    with beside(output):
+        print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
 
 
 def bundle_target(name: str, flags: Sequence[str]) -> Target:

@@ -14,6 +14,7 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.tuning.standalone import run_bundle
 
 from .bundle import Limit, bundle_target, write_bundle
+from .outputs import beside
 from .tables import note
 from .target_options import DeviceUri
 
@@ -51,10 +52,10 @@ def command(
         write_bundle(items, bundle_target(target, ()), limit, output or Path("selfcheck.pyz"))
         return
     attached = attach(device, (), Listener(note))
-    with tempfile.TemporaryDirectory(prefix="tuner-selfcheck-") as folder:
+    with tempfile.TemporaryDirectory(prefix="tuner-selfcheck-") as folder, beside(output):
         bundle = Path(folder) / "selfcheck.pyz"
         write_bundle(items, attached.target, limit, bundle)
         results = output or Path(folder) / "results.json"
         passed = run_bundle(bundle, attached.uri, _TIME_LIMIT_S, results)
-    print("Passed." if passed else "FAILED.")
+        print("Passed." if passed else "FAILED.")
     raise typer.Exit(0 if passed else 1)

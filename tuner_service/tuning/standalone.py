@@ -5,6 +5,8 @@ import json
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 from tuner_service.backends import backend_of
 from tuner_service.backends.devices import Device, probe, select
 from tuner_service.errors import InputError, TunerError
-from tuner_service.files import write_atomically
+from tuner_service.files import is_stdout, is_stream, write_atomically
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Options, Target, Trial, Winner
 from tuner_service.records.options import MAX_BUDGET_S
@@ -67,15 +69,15 @@ def run_bundle(path: Path, uri: str | None, limit_s: float, output: Path) -> boo
     device = device_for(built_for, uri)
     print(f"Device {device.uri}: {device.target.id}", flush=True)
     runs: list[Run] = []
-    write_results(output, device.target, [])
-    for packed in problems:
-        left = len(problems) - len(runs)
-        if (share_s := (deadline - time.monotonic()) / left) <= 0:
-            print(f"The time limit left {left} problems out.")
-            return False
-        runs.append(run := run_packed(packed, device, share_s, deadline))
-        print(f"{packed.conv.notation}: {run.summary}", flush=True)
-        write_results(output, device.target, [each.to_json() for each in runs])
+    with saving(output, device.target) as save:
+        for packed in problems:
+            left = len(problems) - len(runs)
+            if (share_s := (deadline - time.monotonic()) / left) <= 0:
+                print(f"The time limit left {left} problems out.")
+                return False
+            runs.append(run := run_packed(packed, device, share_s, deadline))
+            print(f"{packed.conv.notation}: {run.summary}", flush=True)
+            save(runs=[each.to_json() for each in runs])
     return all(run.is_sound for run in runs)
 
 
@@ -96,9 +98,21 @@ def run_packed(packed: Packed, device: Device, seconds: float, deadline: float) 
     return Run(packed.conv, trials, winner)
 
 
-def write_results(output: Path, target: Target, runs: list[dict[str, Any]], **more: Any) -> None:
-    results = RESULTS_HEADER | {"target": target.to_json(), "runs": runs} | more
-    write_atomically(output, json.dumps(results).encode())
+@contextmanager
+def saving(output: Path, target: Target) -> Iterator[Callable[..., None]]:
+    """Each call sets fields of the results file. A pipe gets it only once, at the end."""
+    results = RESULTS_HEADER | {"target": target.to_json(), "runs": []}
+
+    def save(**fields: Any) -> None:
+        results.update(fields)
+        if not is_stream(output):
+            write_atomically(output, json.dumps(results).encode())
+
+    save()
+    try:
+        yield save
+    finally:
+        write_atomically(output, json.dumps(results).encode())
 
 
 def device_for(target: Target, uri: str | None) -> Device:
@@ -123,6 +137,8 @@ def main() -> None:
     parser.add_argument("--time-limit", type=float, default=280, metavar="SECONDS")
     parser.add_argument("-o", "--output", type=Path, default=Path("results.json"))
     given = parser.parse_args()
+    if is_stdout(given.output):
+        sys.stdout = sys.stderr
     try:
         passed = run_bundle(Path(sys.argv[0]), given.device, given.time_limit, given.output)
     except (TunerError, OSError) as error:
