@@ -21,6 +21,16 @@ def upgrade() -> None:
     op.drop_index("ix_winners_speedup", "winners")
     _index_current("ix_winners_speedup", "speedup", "id", "default_status")
     _index_current("ix_winners_trust", "target_id", "generator", "settled")
+    op.drop_index("ix_winners_listing", "winners")
+    filters = ["target_id", "direction", "dtype", "status", "is_current", "label"]
+    filters += ["default_status", "settled", "generator"]
+    sorts = ["speedup", "saved_us", "created_at", "id"]
+    op.create_index("ix_winners_listing", "winners", filters + sorts)
+    # A job that ran began with the default, and failed with it.
+    op.execute(
+        "UPDATE jobs SET default_status = trials.status FROM trials WHERE job_id = jobs.id "
+        "AND state = 'failed' AND number = 1 AND status IN ('wrong_result', 'compile_error')"
+    )
     op.create_table(
         "sessions",
         sa.Column("id", sa.Text, nullable=False),

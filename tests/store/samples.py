@@ -5,6 +5,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from tests.support import SMALL
+from tuner_service.backends import backend_of
 from tuner_service.records import Candidate, Entry, Evidence, Target, Timing, Trial, Winner
 from tuner_service.schemas.requests import BatchRequest
 from tuner_service.store import problems, sql, targets, winners
@@ -12,13 +13,15 @@ from tuner_service.store import problems, sql, targets, winners
 FLAGS = ("--iree-hal-target-device=hip", "--iree-rocm-target=gfx942")
 TARGET = Target("hip", "gfx942", "Test Card", "3.14.0", FLAGS)
 OLDER = replace(TARGET, compiler="3.9.0")
+GENERATOR = backend_of(TARGET).generator
 
 
 def winner(speedup=2.0, signature="conv", **knobs):
     entry = Entry("codegen", signature, "// matcher\n", f"// config {speedup} {knobs}\n")
     candidate = Candidate({"tile": 8} | knobs, (entry,), {"pipeline": "Sample"})
     timings = Timing(100.0 * speedup, 1.0, 9), Timing(100.0, 1.0, 9)
-    return Winner("tuned", candidate, *timings, Evidence(1600, 0.0, (entry.marker,), 2))
+    evidence = Evidence(1600, 0.0, (entry.marker,), 2)
+    return Winner("tuned", candidate, *timings, evidence, generator=GENERATOR)
 
 
 def trial(median_us=50.0, **fields):

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from weakref import WeakValueDictionary
 
 from fastapi import APIRouter, FastAPI
 from starlette.types import ASGIApp
@@ -29,6 +30,7 @@ def create_app(
     )
     app.state.service = service
     app.state.registry = metrics.registry_for(service.database)
+    app.state.feeds = WeakValueDictionary()  # By path, for as long as someone watches.
     app.state.is_closing = lambda: False
     errors.install(app)
     for module in winners, batches, jobs, events, problems, fleet, metrics, access:

@@ -48,11 +48,14 @@ def get_spec(
     batch: str | None = None,
     key: Annotated[list[str] | None, Query(description="May be repeated")] = None,
     accept: Accept = "exact",
+    winograd: Annotated[bool, Query(description="`false`: only the direct method")] = True,
     file: File = None,
     if_none_match: Tag = None,
 ) -> Response:
     """One spec for a batch, for some keys, or else for all winners of the target."""
-    request = validated(SpecRequest, target=target, batch=batch, keys=key, accept=accept)
+    request = validated(
+        SpecRequest, target=target, batch=batch, keys=key, accept=accept, winograd=winograd
+    )
     return _spec(service, request, file, if_none_match)
 
 
@@ -85,7 +88,7 @@ def list_winners(
     direction: Direction | None = None,
     dtype: DType | None = None,
     status: WinnerStatus | None = None,
-    stale: Annotated[bool | None, Query(description="Its device has a newer compiler")] = None,
+    stale: Annotated[bool | None, Query(description="Its target has a successor")] = None,
     search: Annotated[str | None, Query(description="Words of the name, notation or key")] = None,
     history: Annotated[bool, Query(description="Also those that were replaced")] = False,
     sort: WinnerSort = "newest",

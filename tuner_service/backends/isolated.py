@@ -2,23 +2,35 @@
 
 from collections.abc import Sequence
 
-from tuner_service.backends import make_space, make_target
+from tuner_service.backends import Space, make_space, make_target
 from tuner_service.compiler.invoke import CompileError
 from tuner_service.errors import InputError, TunerError
 from tuner_service.problem import Conv
 from tuner_service.process import isolation
-from tuner_service.records import Candidate, Knobs, Target
+from tuner_service.records import Candidate, Knobs, Pins, Target
 
 TIMEOUT_S = 120
+_SHARE = 32
+"""Problems for one child, which then stays well within its time."""
 
 
 def candidates(conv: Conv, arch: str, limit: int) -> list[Candidate]:
     return list(_in_child("_list", conv, make_target(arch), limit))
 
 
-def adapt(target: Target, wanted: Sequence[tuple[Conv, Knobs]]) -> list[Candidate | None]:
+def adapt(
+    target: Target, wanted: Sequence[tuple[Conv, Knobs]], pins: Pins = Pins()
+) -> list[Candidate | None]:
     """For each problem, its legal candidate that is closest to another problem's knobs."""
-    return list(_in_child("_adapt", target, list(wanted))) if wanted else []
+    return list(_in_child("_adapt", target, list(wanted), pins)) if wanted else []
+
+
+def stand_ins(
+    target: Target, wanted: Sequence[tuple[Conv, Sequence[Knobs]]], pins: Pins = Pins()
+) -> list[Candidate | None]:
+    """For each problem with a faulty default, its first candidate but for those that failed."""
+    parts = (list(wanted[start : start + _SHARE]) for start in range(0, len(wanted), _SHARE))
+    return [each for part in parts for each in _in_child("_stand_ins", target, part, pins)]
 
 
 def _in_child(name: str, *arguments: object) -> list[Candidate]:
@@ -34,15 +46,32 @@ def _list(conv: Conv, target: Target, limit: int) -> list[Candidate]:
     return [space.candidate(knobs) for knobs in space.points[:limit]]
 
 
-def _adapt(target: Target, wanted: list[tuple[Conv, Knobs]]) -> list[Candidate | None]:
+def _adapt(target: Target, wanted: list[tuple[Conv, Knobs]], pins: Pins) -> list[Candidate | None]:
     # Imported here to keep NumPy out of the process that only asks.
     from tuner_service.search import nearest
 
     def closest(conv: Conv, knobs: Knobs) -> Candidate | None:
-        try:
-            space = make_space(conv, target)
-        except TunerError:
+        if not (space := _space(conv, target, pins)) or not space.points:
             return None
-        return space.candidate(space.points[nearest(space.points, knobs)]) if space.points else None
+        return space.candidate(space.points[nearest(space.points, knobs)])
 
     return [closest(conv, knobs) for conv, knobs in wanted]
+
+
+def _stand_ins(
+    target: Target, wanted: list[tuple[Conv, Sequence[Knobs]]], pins: Pins
+) -> list[Candidate | None]:
+    def first(conv: Conv, failed: Sequence[Knobs]) -> Candidate | None:
+        if not (space := _space(conv, target, pins)):
+            return None
+        points = space.points[: len(failed) + 1]
+        return next((space.candidate(knobs) for knobs in points if knobs not in failed), None)
+
+    return [first(conv, failed) for conv, failed in wanted]
+
+
+def _space(conv: Conv, target: Target, pins: Pins) -> Space | None:
+    try:
+        return make_space(conv, target, pins)
+    except TunerError:
+        return None

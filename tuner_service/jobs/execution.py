@@ -8,17 +8,19 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
 from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
 from tuner_service.records import Options, Trial, Winner
 from tuner_service.schemas.errors import Unavailable
-from tuner_service.store import transitions, trials, winners
+from tuner_service.store import transitions, trials
 from tuner_service.store.intake import Ask
-from tuner_service.store.sql import Row, now
+from tuner_service.store.sql import Row
+from tuner_service.store.winners import DIRECT
 from tuner_service.store.workers import Worker
 from tuner_service.tuning import compiling, loop
 
-from . import history, submission
+from . import history, standing, submission
 from .logs import log
 from .service import Service
 
@@ -35,10 +37,13 @@ class Executor:
 
     def run(self, job_id: str) -> None:
         """Does nothing unless the job is there to be claimed."""
+        generator, me = backend_of(self.device.target).generator, self.worker.id
         try:
-            if job := self.write(lambda db: transitions.claim(db, job_id, self.worker.id)):
-                log("job started", job_id=job_id, key=job.problem_key, worker_id=self.worker.id)
-                _Run(self, job).to_the_end()
+            while job := self.write(lambda db: transitions.claim(db, job_id, me, generator)):
+                log("job started", job_id=job_id, key=job.problem_key, worker_id=me)
+                (run := _Run(self, job)).to_the_end()
+                if not run.again:
+                    return
         except loop.Stopped:
             log("job stopped", job_id=job_id)
 
@@ -65,6 +70,8 @@ class _Run:
     def __init__(self, executor: Executor, job: Row) -> None:
         self._executor, self._job = executor, job
         self._target, self._worker_id = executor.device.target, executor.worker.id
+        self.again = False
+        """A request joined meanwhile that rules out what won."""
         self._began: float | None = None
         self._polled = time.monotonic()
         self._held = True
@@ -80,7 +87,7 @@ class _Run:
                 start.conv,
                 executor.device,
                 start.options,
-                history.for_loop(start, self._target),
+                history.for_loop(start, revalidating=self._job.kind == "revalidate"),
                 on_trial=self._record,
                 should_stop=self._should_stop,
             )
@@ -123,22 +130,26 @@ class _Run:
         if self._held and time.monotonic() - self._polled > _POLL_S:
             try:
                 with self._executor.service.database.read() as db:
-                    self._held = transitions.holds(db, self._job.id, self._worker_id)
+                    self._held = bool(transitions.held(db, self._job.id, self._worker_id))
             except Unavailable:
                 pass  # The search can go on without the database until its next trial.
             self._polled = time.monotonic()
         return not self._held or self._executor.stopping.is_set()
 
     def _succeed(self, db: sa.Connection, start: history.Start, winner: Winner) -> bool:
-        job, verdict = self._job, None
-        if job.kind == "revalidate" and start.incumbents:
-            verdict = history.verdict(start.incumbents[0], self._seen, winner)
-        outcome = {"winner_id": winner.id, "verdict": verdict, "spent_s": self._spent_s}
-        if not transitions.end(db, job.id, self._worker_id, "succeeded", **outcome):
+        if not (job := transitions.held(db, self._job.id, self._worker_id)):
             return False
-        winners.set_standing(db, history.raced(start, self._target), rival=False)
-        row = winners.row_of(start.conv, self._target, winner, now(db)) | {"job_id": job.id}
-        winners.merge(db, [(row, winner)])  # One that was not in the race stays as a rival.
+        standing.store(db, start, self._seen, winner, job.id)
+        kept = standing.kept(start, self._seen, winner)
+        knobs = kept.knobs if kept else winner.candidate.knobs
+        if start.options.winograd and not (Options(**job.options).winograd or DIRECT.admits(knobs)):
+            transitions.restart(db, job.id)
+            self.again = True
+            return False
+        verdict = standing.verdict(start, self._seen, winner) if job.kind == "revalidate" else None
+        outcome = {"winner_id": (kept or winner).id, "unsettled_id": winner.id if kept else None}
+        ended = {"verdict": verdict, "spent_s": self._spent_s}
+        transitions.end(db, job.id, self._worker_id, "succeeded", **outcome, **ended)
         if verdict in ("broken", "overtaken"):
             ask = Ask(start.conv, Options(job.options["budget_s"]), retune=True)
             submission.follow_up(db, self._executor.service.queue, job.id, self._target, ask)
@@ -147,6 +158,4 @@ class _Run:
     def _fail(self, db: sa.Connection, start: history.Start | None, reason: str) -> None:
         outcome = {"error": reason[: trials.MAX_MESSAGE], "spent_s": self._spent_s}
         if transitions.end(db, self._job.id, self._worker_id, "failed", **outcome) and start:
-            here = [each for each in start.incumbents if each.target == self._target.id]
-            broken = [each.id for each in here if history.broke(each, self._seen)]
-            winners.set_standing(db, broken, rival=False)
+            standing.drop_broken(db, start, self._seen)

@@ -1,15 +1,14 @@
-"""What a job starts from, and what its trials say about the winner that it started from."""
+"""What a job starts from."""
 
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from tuner_service.backends import isolated
+from tuner_service.backends import backend_of, isolated
 from tuner_service.problem import Conv
-from tuner_service.records import DEFAULT, Candidate, Options, Target, Trial, Winner
-from tuner_service.schemas.jobs import Verdict
+from tuner_service.records import DEFAULT, Options, Target, knobs_id
 from tuner_service.schemas.winners import WinnerView
-from tuner_service.store import neighbours, problems, trials, winners
+from tuner_service.store import neighbours, problems, targets, trials, winners
 from tuner_service.store.sql import Row
 from tuner_service.tuning.loop import History
 
@@ -21,63 +20,59 @@ _LEAST_BUDGET_S = 5.0
 @dataclass(frozen=True)
 class Start:
     conv: Conv
+    target: Target
     options: Options
     """Less what the job used before it was interrupted."""
     history: History
+    serving: WinnerView | None
+    """What a lookup with the job's options gives, exact or stale."""
     incumbents: list[WinnerView]
-    """The serving or stale winner first, then its rivals."""
+    """That one first, then all others that have not lost a settled race."""
+
+    @property
+    def here(self) -> list[WinnerView]:
+        return [winner for winner in self.incumbents if winner.target == self.target.id]
 
 
 def load(db: sa.Connection, target: Target, job: Row) -> Start:
-    conv = problems.get(db, job.problem_key)
-    past = trials.history(db, target.id, conv.key)
-    rivals = [w for w in winners.of_problem(db, conv.key) if w.rival and w.target == target.id]
-    incumbents = [*stored(db, target, [conv.key]).values(), *rivals]
+    conv, options = problems.get(db, job.problem_key), Options(**job.options)
+    generator = backend_of(target).generator
+    past = [p for p in trials.history(db, target.id, conv.key) if p[1].generator == generator]
+    serving = stored(db, target, [conv.key], options.winograd).get(conv.key)
+    found = [serving, *winners.standing(db, target.id, [conv.key])]
+    if serving and not serving.settled:
+        earlier = targets.predecessors(targets.known(db), target)
+        found += winners.first_serving(db, earlier, [conv.key], options.winograd).values()
+    incumbents = list({winner.id: winner for winner in found if winner}.values())
     winners.load_entries(db, incumbents)
     history = History([trial for _, trial in past], hints=neighbours.hints(db, target, conv))
     free = [DEFAULT.knobs, *(winner.knobs for winner in incumbents)]
     done = sum(job_id == job.id and trial.knobs not in free for job_id, trial in past)
-    return Start(conv, _remaining(Options(**job.options), job.spent_s, done), history, incumbents)
+    left = _remaining(options, job.spent_s, done) if job.spent_s else options
+    return Start(conv, target, left, history, incumbents[0] if serving else None, incumbents)
 
 
-def for_loop(start: Start, target: Target) -> History:
+def for_loop(start: Start, *, revalidating: bool) -> History:
+    """An old winner is written anew from its knobs, since IREE or the generator has changed."""
     tuned = [winner for winner in start.incumbents if winner.status == "tuned"]
-    candidates = {c.id: c for c in (_candidate(start.conv, target, winner) for winner in tuned)}
-    return replace(start.history, incumbents=list(candidates.values()))
-
-
-def _candidate(conv: Conv, target: Target, winner: WinnerView) -> Candidate:
-    """A stale winner is written anew from its knobs, since IREE's syntax may have changed."""
-    if winner.target != target.id:
-        (rewritten,) = isolated.adapt(target, [(conv, winner.knobs)])
-        if rewritten and rewritten.knobs == winner.knobs:
-            return rewritten
-    return winner.to_record().candidate
+    old = [winner for winner in tuned if winner.outdated or winner.target != start.target.id]
+    undecided = [f.knobs for w in start.incumbents if not w.settled for f in w.finalists]
+    wanted = {knobs_id(knobs): knobs for knobs in (*(winner.knobs for winner in old), *undecided)}
+    wanted.pop(DEFAULT.id, None)
+    nearest = isolated.adapt(start.target, [(start.conv, knobs) for knobs in wanted.values()])
+    anew = {each.id: each for each in nearest if each and each.id in wanted}
+    # The new code for the same knobs may be the slower, so tuning races both.
+    as_stored = [
+        winner.to_record().candidate
+        for winner in tuned
+        if knobs_id(winner.knobs) not in anew
+        or (winner.target == start.target.id and not revalidating)
+    ]
+    distinct = {each.entries: each for each in (*anew.values(), *as_stored)}
+    return replace(start.history, incumbents=list(distinct.values()))
 
 
 def _remaining(options: Options, spent_s: float, done: int) -> Options:
     budget_s = max(options.budget_s - spent_s, min(options.budget_s, _LEAST_BUDGET_S))
     left = None if options.max_trials is None else max(options.max_trials - done, 0)
     return replace(options, budget_s=budget_s, max_trials=left)
-
-
-def raced(start: Start, target: Target) -> list[str]:
-    """The ids of this target's winners that took part. A pinned split-K keeps others out."""
-    pin = start.options.split_k
-    return [
-        winner.id
-        for winner in start.incumbents
-        if winner.target == target.id
-        and (winner.status == "default_wins" or pin in (None, winner.knobs.get("split_k", 1)))
-    ]
-
-
-def broke(incumbent: WinnerView, seen: list[Trial]) -> bool:
-    failed = (trial for trial in seen if trial.status not in ("measured", "duplicate"))
-    return any(trial.knobs == incumbent.knobs for trial in failed)
-
-
-def verdict(incumbent: WinnerView, seen: list[Trial], winner: Winner) -> Verdict:
-    if broke(incumbent, seen):
-        return "broken"
-    return "overtaken" if (incumbent.status, winner.status) == ("tuned", "default_wins") else "kept"

@@ -20,6 +20,7 @@ from tuner_service.schemas.errors import Unavailable
 from tuner_service.store import batches, targets, transitions, workers
 from tuner_service.store.workers import Worker
 
+from . import submission
 from .logs import log
 from .queue import Queue
 from .service import Service
@@ -32,6 +33,8 @@ def register(service: Service, target: Target, device: str, *, local: bool) -> W
     worker = Worker(new_id(), target.id, device, host, _machine(), os.getpid(), local)
     with service.database.write() as db:
         targets.save(db, target)
+        if not local:
+            submission.take_over(db, service.queue, target)
         workers.beat(db, worker, service.settings.lease_s)
     return worker
 

@@ -2,47 +2,63 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 
 from tuner_service.backends import isolated
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
-from tuner_service.records import Candidate, Target
+from tuner_service.records import Candidate, Pins, Target
+from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.winners import Lookup, LookupResult, Unmeasured, WinnerView
-from tuner_service.store import neighbours, targets, winners
+from tuner_service.store import faults, neighbours, targets, winners
 from tuner_service.store.database import Database
+from tuner_service.store.faults import Fault
 
 MAX_ADAPTED = 16
 """A request's share of the compiler, which takes a good part of a second for each."""
 _CACHE_SIZE = 512
 
 
-def stored(db: sa.Connection, target: Target, keys: Sequence[str]) -> dict[str, WinnerView]:
+def stored(
+    db: sa.Connection, target: Target, keys: Sequence[str], winograd: bool = True
+) -> dict[str, WinnerView]:
     """The exact winners, and stale ones where there is none."""
-    found = winners.current(db, target.id, keys)
+    found = winners.first_serving(db, [target], keys, winograd)
     if missing := [key for key in keys if key not in found]:
-        others = targets.other_compilers(targets.known(db), target)
-        found |= winners.first_current(db, others, missing)
+        others = targets.predecessors(targets.known(db), target)
+        found |= winners.first_serving(db, others, missing, winograd)
     return found
 
 
 class Finder:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._adapted: OrderedDict[tuple[str, str, str], Candidate | None] = OrderedDict()
+        self._made: OrderedDict[Hashable, Candidate | None] = OrderedDict()
         self._compiler = threading.Lock()
 
     def find(
-        self, name: str | None, convs: Sequence[Conv], *, nearest: bool, entries: bool
+        self,
+        name: str | None,
+        convs: Sequence[Conv],
+        *,
+        nearest: bool,
+        entries: bool,
+        winograd: bool,
     ) -> Lookup:
         unique = {conv.key: conv for conv in convs}
         with self._database.read() as db:
             target = targets.resolve(db, name)
-            found = stored(db, target, list(unique))
+            found = stored(db, target, list(unique), winograd)
             if entries:
                 winners.load_entries(db, found.values())
+            exact = {key for key, winner in found.items() if winner.target == target.id}
+            faulty = faults.of_defaults(
+                db, target, [c for k, c in unique.items() if k not in exact]
+            )
             missing = [conv for key, conv in unique.items() if nearest and key not in found]
             related = neighbours.having_family(db, target, missing)
             near = [(conv, neighbours.nearest(db, target, conv)) for conv in related[:MAX_ADAPTED]]
@@ -53,40 +69,61 @@ class Finder:
                 f"but one request adapts only {MAX_ADAPTED}"
             )
         try:
-            guesses = self._adapt(target, [(conv, winner) for conv, winner in near if winner])
+            guesses = self._adapt(
+                target, [(conv, winner) for conv, winner in near if winner], Pins(winograd=winograd)
+            )
         except TunerError as error:
             guesses = {}
             warnings.append(f"no neighbour's config could be adapted: {error}")
 
         def result(key: str) -> LookupResult:
+            answer = partial(
+                LookupResult, key=key, default_fault=faulty[key].cause if key in faulty else ""
+            )
             if winner := found.get(key):
-                exact = winner.target == target.id
-                return LookupResult(key=key, match="exact" if exact else "stale", winner=winner)
+                return answer(match="exact" if key in exact else "stale", winner=winner)
             if guess := guesses.get(key):
                 guess.entries = guess.entries if entries else None
-                return LookupResult(key=key, match="nearest", winner=guess)
-            return LookupResult(key=key, match="none")
+                return answer(match="nearest", winner=guess)
+            return answer(match="none")
 
         return Lookup(target=target.id, results=[result(c.key) for c in convs], warnings=warnings)
 
-    def _adapt(self, target: Target, pairs: list[tuple[Conv, WinnerView]]) -> dict[str, Unmeasured]:
-        if not pairs:
-            return {}
-        wanted = {(target.id, conv.key, winner.id): (conv, winner) for conv, winner in pairs}
-        if not self._compiler.acquire(timeout=10):
-            raise TunerError("the compiler is busy with other lookups")
-        try:
-            if new := {k: (c, w.knobs) for k, (c, w) in wanted.items() if k not in self._adapted}:
-                self._adapted.update(zip(new, isolated.adapt(target, [*new.values()]), strict=True))
-            candidates = {place: self._adapted[place] for place in wanted}
-            while len(self._adapted) > _CACHE_SIZE:
-                self._adapted.popitem(last=False)
-        finally:
-            self._compiler.release()
+    def stand_ins(
+        self, target: Target, faulty: Sequence[tuple[Conv, Fault]], pins: Pins
+    ) -> list[Candidate | None]:
+        return self._make(isolated.stand_ins, target, [(c, f.failed) for c, f in faulty], pins)
+
+    def _adapt(
+        self, target: Target, pairs: list[tuple[Conv, WinnerView]], pins: Pins
+    ) -> dict[str, Unmeasured]:
+        fits = self._make(isolated.adapt, target, [(conv, w.knobs) for conv, w in pairs], pins)
         return {
             conv.key: Unmeasured(
                 config=fit.config, knobs=fit.knobs, entries=list(fit.entries), neighbour=winner
             )
-            for place, (conv, winner) in wanted.items()
-            if (fit := candidates[place])
+            for (conv, winner), fit in zip(pairs, fits, strict=True)
+            if fit
         }
+
+    def _make(
+        self,
+        how: Callable[[Target, list[tuple[Conv, Any]], Pins], list[Candidate | None]],
+        target: Target,
+        asked: list[tuple[Conv, Any]],
+        pins: Pins,
+    ) -> list[Candidate | None]:
+        """One compiler at a time, and the latest answers are kept."""
+        if not asked:
+            return []
+        places = [(how, target.id, conv.key, repr(knobs), pins) for conv, knobs in asked]
+        if not self._compiler.acquire(timeout=10):
+            raise Unavailable("the compiler is busy with other lookups")
+        try:
+            new = {p: each for p, each in zip(places, asked, strict=True) if p not in self._made}
+            self._made.update(zip(new, how(target, [*new.values()], pins), strict=True))
+            return [self._made[place] for place in places]
+        finally:
+            while len(self._made) > _CACHE_SIZE:
+                self._made.popitem(last=False)
+            self._compiler.release()

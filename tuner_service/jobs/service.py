@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -48,18 +49,26 @@ class Service:
 
     def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
         read = read_batch(request)
-        body = json.dumps(dict(request), sort_keys=True, default=repr) if idempotency_key else ""
+        # Left out, `winograd` is no part of the digest, as in those that are stored.
+        given = {name: value for name, value in request if (name, value) != ("winograd", None)}
+        body = json.dumps(given, sort_keys=True, default=repr) if idempotency_key else ""
         digest = likeness.digest(body)
         with self._admitting() as db:
             batch_id = idempotency_key and batches.repeated(db, idempotency_key, digest)
             if not batch_id:
-                terms = Terms(targets.resolve(db, request.target), priority=request.priority)
+                terms = Terms(
+                    targets.resolve_or_await(db, request.target), priority=request.priority
+                )
                 once = {"idempotency_key": idempotency_key or None, "request_digest": digest}
                 batch_id = submission.create(
                     db, self.queue, terms, read.asks, name=request.name, **once
                 )
         batch = self.batch(batch_id)
         batch.skipped, batch.warnings = read.skipped, read.warnings
+        if batch.waiting_for_worker and not (target := self.target(batch.target)).model:
+            batch.warnings.append(
+                f"no worker for {target.arch} has started yet: the batch waits for the first"
+            )
         return batch
 
     def revalidate(self, request: RevalidationRequest) -> BatchView:
@@ -91,7 +100,22 @@ class Service:
         # Queueing must answer at once, so it does not wait for the compiler unless told to.
         told = "nearest" in request.model_fields_set or not request.tune_missing
         nearest = request.nearest and told
-        found = self._finder.find(request.target, convs, nearest=nearest, entries=request.entries)
+        find = partial(
+            self._finder.find,
+            request.target,
+            convs,
+            nearest=nearest,
+            entries=request.entries,
+            winograd=request.winograd,
+        )
+        try:
+            found = find()
+        except NotFound:
+            if not (request.tune_missing and convs):
+                raise
+            with self.database.write() as db:
+                targets.resolve_or_await(db, request.target)
+            found = find()
         if request.tune_missing:
             self._tune_missing(request, convs, found)
         return found
@@ -133,7 +157,7 @@ class Service:
             return workers.views(db)
 
     def _tune_missing(self, request: LookupRequest, convs: list[Conv], found: Lookup) -> None:
-        options = Options(request.budget_s or Options.budget_s)
+        options = Options(request.budget_s or Options.budget_s, winograd=request.winograd)
         misses = [(c, r) for c, r in zip(convs, found.results, strict=True) if r.match != "exact"]
         if not misses:
             return

@@ -8,7 +8,17 @@ import sqlalchemy as sa
 from tuner_service.problem import Conv
 from tuner_service.records import Options, Target
 from tuner_service.schemas.requests import RevalidationRequest
-from tuner_service.store import batches, intake, jobs, problems, targets, winners
+from tuner_service.store import (
+    batches,
+    handover,
+    intake,
+    jobs,
+    problems,
+    targets,
+    transitions,
+    winners,
+    workers,
+)
 from tuner_service.store.intake import Ask, Terms
 
 from .queue import Queue
@@ -35,10 +45,10 @@ def retry(db: sa.Connection, queue: Queue, batch_id: str, *, cancelled: bool) ->
 
 
 def to_revalidate(db: sa.Connection, target: Target, request: RevalidationRequest) -> list[Ask]:
-    others = targets.other_compilers(targets.known(db), target)
+    others = targets.predecessors(targets.known(db), target)
     here = set(winners.current_keys(db, target.id))
     keys = {key for other in others for key in winners.current_keys(db, other.id)} - here
-    keys.update(winners.current_keys(db, target.id, rivals=True))
+    keys.update(winners.doubtful_keys(db, target))
     convs = problems.load(db, sorted(keys | here if request.scope == "all" else keys))
     options = Options(request.budget_s or Options.budget_s, max_trials=0)
     return [Ask(convs[key], options) for key in sorted(convs)]
@@ -53,6 +63,24 @@ def follow_up(db: sa.Connection, queue: Queue, job_id: str, target: Target, ask:
     else:
         created = create(db, queue, terms, [ask], name="lost in revalidation")
         batches.update(db, origin.id, follow_up_id=created)
+
+
+def take_over(db: sa.Connection, queue: Queue, target: Target) -> None:
+    """Gives a new worker the jobs that wait for its architecture, or for a target it succeeds."""
+    served = workers.serving(db)
+    for old in targets.handing_over(targets.known(db), target):
+        if old.id in served:
+            continue
+        for job in handover.move(db, old, target):
+            queue.add_again(db, target.id, job.id, job.priority)
+        for job in handover.queued(db, old):
+            ask = Ask(problems.get(db, job.problem_key), Options(**job.options), retune=True)
+            (shared,) = _admit(db, queue, Terms(target, job.kind, job.priority), [ask])
+            for batch in batches.holding(db, job.id):
+                intake.substitute(db, batch.id, [job.id], [shared])
+            transitions.cancel(db, [job.id])
+        if not old.model:
+            handover.dissolve(db, old, target)
 
 
 def _admit(db: sa.Connection, queue: Queue, terms: Terms, asks: Sequence[Ask]) -> list[str]:

@@ -121,7 +121,8 @@ class RevalidationRequest(Request):
 
     target: TargetName = None
     scope: Literal["all", "stale"] = Field(
-        default="all", description="`stale`: winners of other compiler versions, and rivals"
+        default="all",
+        description="`stale`: winners that are stale, outdated, unsettled or rivalled",
     )
     budget_s: Budget | None = Field(default=None, description="For tuning those that are lost")
     priority: Priority = 0

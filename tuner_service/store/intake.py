@@ -6,10 +6,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
 from tuner_service.problem import Conv
 from tuner_service.records import Options, Target
 from tuner_service.records.outcome import new_id
 from tuner_service.schemas.jobs import Kind
+from tuner_service.schemas.winners import WinnerView
 
 from . import problems, targets, winners
 from .sql import Row, chunks, now
@@ -132,7 +134,9 @@ def _join(db: sa.Connection, job: Row, terms: Terms, options: Options) -> bool:
         "on_queue": job.on_queue or terms.on_queue,
     }
     promoted = wanted["on_queue"] and (not job.on_queue or terms.priority > job.priority)
-    if job.state == "queued" and terms.kind == "tune":
+    # A running job looks at its options again when it ends, in case Winograd was ruled out.
+    stricter = job.options.get("winograd", True) and not options.winograd
+    if terms.kind == "tune" and (job.state == "queued" or stricter):
         options = _widest(Options(**job.options), options) if job.kind == "tune" else options
         wanted |= {"kind": "tune", "options": asdict(options)}
     if any(getattr(job, name) != value for name, value in wanted.items()):
@@ -143,37 +147,41 @@ def _join(db: sa.Connection, job: Row, terms: Terms, options: Options) -> bool:
 def _widest(a: Options, b: Options) -> Options:
     most = None if a.max_trials is None or b.max_trials is None else max(a.max_trials, b.max_trials)
     budget_s = max(a.budget_s, b.budget_s)
-    return replace(a, budget_s=budget_s, max_trials=most, split_k=a.split_k or b.split_k)
+    split_k, winograd = a.split_k or b.split_k, a.winograd and b.winograd
+    return replace(a, budget_s=budget_s, max_trials=most, split_k=split_k, winograd=winograd)
 
 
 def _answers(db: sa.Connection, target: Target, asks: Sequence[Ask]) -> dict[str, str]:
     """The stored winners that are all that was asked for, by key."""
-    stored = winners.current(db, target.id, [ask.conv.key for ask in asks if not ask.retune])
+    stored: dict[str, WinnerView] = {}
+    for winograd in True, False:
+        keys = [ask.conv.key for ask in asks if not ask.retune and ask.options.winograd == winograd]
+        stored |= winners.first_serving(db, [target], keys, winograd)
     past = _past_jobs(db, target, list(stored))
-    answers = {}
-    for ask in asks:
-        if not (winner := stored.get(ask.conv.key)):
-            continue
-        earlier = past[winner.key]
-        # A search that stopped early has still had its budget.
-        budgets = [
-            job.options["budget_s"] for job in earlier if (job.kind, job.state) == _COMPLETE_SEARCH
-        ]
-        spent = max([sum(job.spent_s for job in earlier), *budgets])
-        larger = ask.retune is None and ask.options.budget_s > spent
-        other_split = ask.options.split_k not in (None, winner.knobs.get("split_k", 1))
-        lost = any(job.id == winner.job and job.verdict not in (None, "kept") for job in earlier)
-        if not (larger or other_split or lost):
-            answers[winner.key] = winner.id
-    return answers
+    undecided = winners.with_unsettled_rivals(db, target.id, list(stored))
+    return {
+        winner.key: winner.id
+        for ask in asks
+        if (winner := stored.get(ask.conv.key))
+        and winner.key not in undecided
+        and _suffices(winner, ask, past[winner.key], backend_of(target).generator)
+    }
 
 
-_COMPLETE_SEARCH = "tune", "succeeded"
+def _suffices(winner: WinnerView, ask: Ask, past: list[Row], generator: int) -> bool:
+    counted = [job for job in past if job.generator == generator]
+    # A search that stopped early has still had its budget.
+    budgets = [j.options["budget_s"] for j in counted if (j.kind, j.state) == ("tune", "succeeded")]
+    spent = max([sum(job.spent_s for job in counted), *budgets])
+    larger = ask.retune is None and ask.options.budget_s > spent
+    lost = any(job.id == winner.job and job.verdict not in (None, "kept") for job in past)
+    sound = winner.settled and not winner.outdated and ask.options.pins.admits(winner.knobs)
+    return sound and not (larger or lost)
 
 
 def _past_jobs(db: sa.Connection, target: Target, keys: list[str]) -> dict[str, list[Row]]:
-    """On this device under any compiler: a winner that is kept keeps its effort."""
-    device = [target, *targets.other_compilers(targets.known(db), target)]
+    """Also on the target's predecessors: a winner that is kept keeps its effort."""
+    device = [target, *targets.predecessors(targets.known(db), target)]
     query = jobs.select().where(jobs.c.target_id.in_(t.id for t in device), ~jobs.c.cached)
     found: dict[str, list[Row]] = {key: [] for key in keys}
     for chunk in chunks(keys):

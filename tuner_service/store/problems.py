@@ -34,12 +34,17 @@ def row_of(conv: Conv) -> dict[str, Any]:
     return {"key": conv.key, "problem": problem, "notation": conv.notation, "name": name}
 
 
-def load(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:
-    found = {
+def among(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:
+    """Those that are stored."""
+    return {
         row.key: Conv.from_json(row.problem | {"name": row.name})
         for chunk in chunks(keys)
         for row in db.execute(problems.select().where(problems.c.key.in_(chunk)))
     }
+
+
+def load(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:
+    found = among(db, keys)
     if missing := [key for key in keys if key not in found]:
         raise NotFound(f"key: no stored problem has the key {missing[0][:80]!r}")
     return found

@@ -207,7 +207,7 @@ winners = sa.Table(
     sa.Index(
         "ix_winners_listing",
         *("target_id", "direction", "dtype", "status", "is_current", "label"),
-        *("speedup", "saved_us", "created_at", "id"),
+        *("default_status", "settled", "generator", "speedup", "saved_us", "created_at", "id"),
     ),
 )
 

@@ -1,9 +1,10 @@
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import sqlalchemy as sa
 
-from tuner_service.backends import backend_of
+from tuner_service.backends import architectures, backend_of, make_target
 from tuner_service.records import Target
 from tuner_service.schemas.errors import Conflict, NotFound
 from tuner_service.schemas.fleet import TargetView
@@ -13,6 +14,7 @@ from .sql import Row, insert_new, now
 from .tables import LIVE_JOB, jobs, targets, winners
 
 _ALL = sa.select(targets.c.target).order_by(targets.c.id)
+_BARE_ID = re.compile(r"\w+-\w+-[0-9a-f]{8}-iree.+")
 
 
 def save(db: sa.Connection, target: Target) -> int:
@@ -25,8 +27,11 @@ def known(db: sa.Connection) -> list[Target]:
 
 
 def choose(among: list[Target], name: str | None) -> Target:
-    """By id, by an architecture that only one has, or the only one there is."""
+    """By id, by an architecture or product that only one has, or the only one there is."""
     fitting = [target for target in among if not name or name in (target.id, target.arch)]
+    fitting = fitting or [target for target in among if name and _stands_for(name, target)]
+    fitting = [old for old in fitting if not any(_succeeds(new, old) for new in fitting)]
+    fitting = [target for target in fitting if target.model] or fitting
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
@@ -37,20 +42,57 @@ def choose(among: list[Target], name: str | None) -> Target:
     raise NotFound(f"target: {unknown}; {hint}")
 
 
+def _stands_for(name: str, target: Target) -> bool:
+    """A product's name, or the id that its architecture had while it waited for a worker."""
+    if name in backend_of(target).architectures and (bare := make_target(name)).arch != name:
+        return bare.arch == target.arch and set(bare.flags) <= set(target.flags)
+    return name.startswith(f"{target.backend}-{target.arch}-") and bool(_BARE_ID.fullmatch(name))
+
+
 def resolve(db: sa.Connection, name: str | None) -> Target:
     return choose(known(db), name)
 
 
-def other_compilers(among: list[Target], target: Target) -> list[Target]:
-    """The same device and flags under other compiler versions, the newest first."""
-    others = [t for t in among if t.device_id == target.device_id and t.id != target.id]
-    return sorted(others, key=_version, reverse=True)
+def resolve_or_await(db: sa.Connection, name: str | None) -> Target:
+    """A GPU's architecture that no target has is stored bare, for its first worker."""
+    try:
+        return resolve(db, name)
+    except NotFound:
+        bare = make_target(name) if name and name in architectures() else None
+        if not bare or bare.arch != name or bare.threads:
+            raise
+        save(db, bare)
+        return bare
+
+
+def handing_over(among: list[Target], target: Target) -> list[Target]:
+    """Those whose queued jobs a worker of this target may take."""
+    kin = (t for t in among if (t.backend, t.arch) == (target.backend, target.arch))
+    return [t for t in kin if t.id != target.id and (not t.model or _succeeds(target, t))]
+
+
+def predecessors(among: list[Target], target: Target) -> list[Target]:
+    """Where its stale winners are: other compilers, then earlier flags, each the newest first."""
+    others = [t for t in among if t.device_id == target.device_id or _succeeds(target, t)]
+    others.sort(key=lambda t: (t.device_id == target.device_id, _version(t)), reverse=True)
+    return [other for other in others if other.id != target.id]
 
 
 def stale_ids(among: list[Target]) -> set[str]:
-    """Those whose device is also known with a newer compiler."""
+    """Those whose device is also known with a newer compiler, or with newer baseline flags."""
     newest = {target.device_id: target for target in sorted(among, key=_version)}
-    return {target.id for target in among if newest[target.device_id] is not target}
+    return {
+        old.id
+        for old in among
+        if newest[old.device_id] is not old or any(_succeeds(new, old) for new in among)
+    }
+
+
+def _succeeds(new: Target, old: Target) -> bool:
+    """Whatever the compilers."""
+    if (new.backend, new.arch) != (old.backend, old.arch) or new.device_id == old.device_id:
+        return False
+    return backend_of(new).succeeds(new, replace(old, compiler=new.compiler))
 
 
 def views(db: sa.Connection) -> list[TargetView]:

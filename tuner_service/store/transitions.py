@@ -16,18 +16,22 @@ def _held(job_id: str, worker_id: str) -> sa.ColumnElement[bool]:
     return sa.and_(jobs.c.id == job_id, jobs.c.state == "running", jobs.c.worker_id == worker_id)
 
 
-def claim(db: sa.Connection, job_id: str, worker_id: str) -> Row | None:
+def claim(db: sa.Connection, job_id: str, worker_id: str, generator: int) -> Row | None:
     """Safe to repeat, for when the answer to a commit was lost."""
     free = (jobs.c.id == job_id) & (jobs.c.state == "queued")
     started = sa.func.coalesce(jobs.c.started_at, Now())
+    spent_s = sa.case((jobs.c.generator == generator, jobs.c.spent_s), else_=0.0)
     statement = jobs.update().where(free | _held(job_id, worker_id)).returning(jobs)
-    return db.execute(
-        statement.values(state="running", worker_id=worker_id, started_at=started)
-    ).first()
+    statement = statement.values(state="running", worker_id=worker_id, started_at=started)
+    return db.execute(statement.values(generator=generator, spent_s=spent_s)).first()
 
 
-def holds(db: sa.Connection, job_id: str, worker_id: str) -> bool:
-    return db.scalar(sa.select(jobs.c.id).where(_held(job_id, worker_id))) is not None
+def held(db: sa.Connection, job_id: str, worker_id: str) -> Row | None:
+    return db.execute(jobs.select().where(_held(job_id, worker_id))).first()
+
+
+def restart(db: sa.Connection, job_id: str) -> None:
+    db.execute(jobs.update().where(jobs.c.id == job_id).values(spent_s=0.0, best_us=None))
 
 
 def end(db: sa.Connection, job_id: str, worker_id: str, state: State, **values: Any) -> bool:

@@ -1,13 +1,14 @@
 """Storing winners, and fetching them by id or key."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sa
 
 from tuner_service.backends import backend_of
 from tuner_service.problem import Conv
-from tuner_service.records import Entry, Target, Winner
+from tuner_service.records import Entry, Pins, Target, Winner
 from tuner_service.schemas.winners import WinnerView
 
 from . import likeness, targets
@@ -15,6 +16,7 @@ from .sql import Row, chunks, insert_new
 from .tables import entries, root_ops, winners
 
 CURRENT = winners.c.is_current == sa.true()
+DIRECT = Pins(winograd=False)
 COLUMNS = (
     winners.c.id,
     winners.c.problem_key.label("key"),
@@ -31,6 +33,7 @@ COLUMNS = (
     winners.c.speedup,
     winners.c.detail,
 )
+_PRECEDENCE = "settled", "created_at", "id"
 _BY_KEY = sa.select(*COLUMNS).where(
     CURRENT,
     winners.c.target_id == sa.bindparam("target"),
@@ -99,28 +102,30 @@ def insert(db: sa.Connection, new: Sequence[tuple[dict[str, Any], Winner]]) -> N
     insert_new(db, entries, parts)
 
 
-def set_standing(db: sa.Connection, ids: Sequence[str], *, rival: bool) -> None:
-    """Takes winners out of service, for good or until a race."""
+def set_standing(
+    db: sa.Connection, ids: Sequence[str], *, rival: bool = False, reserve: bool = False
+) -> None:
+    """Takes winners out of service: for good, until a race, or but for the direct method."""
     if ids:
         statement = winners.update().where(winners.c.id.in_(ids))
-        db.execute(statement.values(is_current=False, is_rival=rival))
+        db.execute(statement.values(is_current=False, is_rival=rival, is_reserve=reserve))
 
 
 def merge(db: sa.Connection, new: Sequence[tuple[dict[str, Any], Winner]]) -> int:
-    """Adds winners from elsewhere. Of two rivals the newer serves: their times do not compare."""
+    """Of two rivals the settled one serves, or else the newer: their times do not compare."""
     seen = set(db.scalars(sa.select(winners.c.id).where(winners.c.id.in_(w.id for _, w in new))))
     fresh = list(
         {winner.id: (row, winner) for row, winner in new if winner.id not in seen}.values()
     )
     keys = [row["problem_key"] for row, _ in fresh]
-    columns = winners.c.id, winners.c.target_id, winners.c.problem_key, winners.c.created_at
+    columns = [winners.c[name] for name in ("target_id", "problem_key", *_PRECEDENCE)]
     stored = db.execute(sa.select(*columns).where(CURRENT, winners.c.problem_key.in_(keys)))
     serving = {(row.target_id, row.problem_key): row._asdict() for row in stored}
     losers = []
     for row, _ in fresh:
         place = row["target_id"], row["problem_key"]
         if row["is_current"] and (other := serving.setdefault(place, row)) is not row:
-            older, serving[place] = sorted((row, other), key=lambda r: (r["created_at"], r["id"]))
+            older, serving[place] = sorted((row, other), key=itemgetter(*_PRECEDENCE))
             older |= {"is_current": False, "is_rival": True}
             losers.append(older["id"])
     set_standing(db, losers, rival=True)
@@ -136,20 +141,53 @@ def current(db: sa.Connection, target_id: str, keys: Sequence[str]) -> dict[str,
     }
 
 
-def first_current(
-    db: sa.Connection, among: Sequence[Target], keys: Sequence[str]
+def standing(db: sa.Connection, target_id: str, keys: Sequence[str]) -> list[WinnerView]:
+    """Current winners, then reserves, then rivals; of each kind the one that would serve first."""
+    kinds = winners.c.is_current, winners.c.is_reserve, winners.c.is_rival
+    query = sa.select(*COLUMNS).where(winners.c.target_id == target_id, sa.or_(*kinds))
+    query = query.order_by(*(c.desc() for c in (*kinds, *(winners.c[n] for n in _PRECEDENCE))))
+    return [
+        winner
+        for chunk in chunks(keys)
+        for winner in views(db, db.execute(query.where(winners.c.problem_key.in_(chunk))))
+    ]
+
+
+def first_serving(
+    db: sa.Connection, among: Sequence[Target], keys: Sequence[str], winograd: bool = True
 ) -> dict[str, WinnerView]:
-    """For each key, the current winner of the first target that has one."""
+    """For each key, the winner of the first target that has one of the allowed methods."""
     found: dict[str, WinnerView] = {}
     for target in among:
-        found |= current(db, target.id, [key for key in keys if key not in found])
+        here = current(db, target.id, [key for key in keys if key not in found])
+        found |= {key: w for key, w in here.items() if winograd or DIRECT.admits(w.knobs)}
+        for other in standing(db, target.id, [key for key in here if key not in found]):
+            if DIRECT.admits(other.knobs):
+                found.setdefault(other.key, other)
     return found
 
 
-def current_keys(db: sa.Connection, target_id: str, *, rivals: bool = False) -> list[str]:
-    """The problems that have a current winner, or else a rival."""
-    standing = winners.c.is_rival if rivals else CURRENT
-    query = sa.select(winners.c.problem_key).where(standing, winners.c.target_id == target_id)
+def current_keys(db: sa.Connection, target_id: str) -> list[str]:
+    return _keys(db, target_id, CURRENT)
+
+
+def doubtful_keys(db: sa.Connection, target: Target) -> list[str]:
+    """The problems that have a rival, or whose winner is unsettled or of an older generator."""
+    weak = ~winners.c.settled | (winners.c.generator < backend_of(target).generator)
+    return _keys(db, target.id, winners.c.is_rival | (CURRENT & weak))
+
+
+def with_unsettled_rivals(db: sa.Connection, target_id: str, keys: Sequence[str]) -> set[str]:
+    wanted = winners.c.is_rival & ~winners.c.settled
+    return {
+        key
+        for chunk in chunks(keys)
+        for key in _keys(db, target_id, wanted & winners.c.problem_key.in_(chunk))
+    }
+
+
+def _keys(db: sa.Connection, target_id: str, wanted: sa.ColumnElement[bool]) -> list[str]:
+    query = sa.select(winners.c.problem_key).where(wanted, winners.c.target_id == target_id)
     return list(db.scalars(query))
 
 
