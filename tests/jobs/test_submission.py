@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.store.samples import GENERATOR, OLDER, TARGET, count, store_winner, submit, winner
+from tests.store.samples import OLDER, TARGET, count, store_winner, submit, winner
 from tests.support import SMALL, conv
 from tuner_service.problem import Conv
 from tuner_service.schemas.errors import BadInput, Conflict, QueueFull
@@ -12,7 +12,7 @@ from tuner_service.store import sql, tables, transitions, winners
 
 def end(service, job, state="succeeded", won=None, **outcome):
     with service.database.write() as db:
-        transitions.claim(db, job.id, "worker", GENERATOR)
+        transitions.claim(db, job.id, "worker")
         transitions.end(db, job.id, "worker", state, **outcome)
         if won:
             row = winners.row_of(Conv.from_json(job.problem), TARGET, won, sql.now(db))

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from tuner_service.backends import backend_of
 from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
 from tuner_service.records import Options, Trial, Winner
@@ -37,15 +36,20 @@ class Executor:
 
     def run(self, job_id: str) -> None:
         """Does nothing unless the job is there to be claimed."""
-        generator, me = backend_of(self.device.target).generator, self.worker.id
         try:
-            while job := self.write(lambda db: transitions.claim(db, job_id, me, generator)):
-                log("job started", job_id=job_id, key=job.problem_key, worker_id=me)
+            while job := self.write(lambda db: self._claim(db, job_id)):
+                log("job started", job_id=job_id, key=job.problem_key, worker_id=self.worker.id)
                 (run := _Run(self, job)).to_the_end()
                 if not run.again:
                     return
         except loop.Stopped:
             log("job stopped", job_id=job_id)
+
+    def _claim(self, db: sa.Connection, job_id: str) -> Row | None:
+        # A job that has moved to another target leaves its old ticket behind.
+        target = transitions.target_of(db, job_id)
+        ours = target and target.id == self.device.target.id
+        return transitions.claim(db, job_id, self.worker.id) if ours else None
 
     def write(self, change: Callable[[sa.Connection], T], *, alone: bool = True) -> T:
         """A worker outwaits the database's troubles; a person at a terminal is told of them.

@@ -122,7 +122,7 @@ class RevalidationRequest(Request):
     target: TargetName = None
     scope: Literal["all", "stale"] = Field(
         default="all",
-        description="`stale`: winners that are stale, outdated, unsettled or rivalled",
+        description="`stale`: only stale, outdated, unsettled and rival winners",
     )
     budget_s: Budget | None = Field(default=None, description="For tuning those that are lost")
     priority: Priority = 0

@@ -5,19 +5,29 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
+from tuner_service.records import Target
 from tuner_service.schemas.jobs import State
 
 from . import batches as batch_queries
 from .sql import Now, Row, chunks
-from .tables import LIVE_JOB, batch_jobs, batches, jobs
+from .tables import LIVE_JOB, batch_jobs, batches, jobs, targets
 
 
 def _held(job_id: str, worker_id: str) -> sa.ColumnElement[bool]:
     return sa.and_(jobs.c.id == job_id, jobs.c.state == "running", jobs.c.worker_id == worker_id)
 
 
-def claim(db: sa.Connection, job_id: str, worker_id: str, generator: int) -> Row | None:
+def target_of(db: sa.Connection, job_id: str) -> Target | None:
+    data = db.scalar(sa.select(targets.c.target).join(jobs).where(jobs.c.id == job_id))
+    return Target.from_json(data) if data else None
+
+
+def claim(db: sa.Connection, job_id: str, worker_id: str) -> Row | None:
     """Safe to repeat, for when the answer to a commit was lost."""
+    if not (target := target_of(db, job_id)):
+        return None
+    generator = backend_of(target).generator
     free = (jobs.c.id == job_id) & (jobs.c.state == "queued")
     started = sa.func.coalesce(jobs.c.started_at, Now())
     spent_s = sa.case((jobs.c.generator == generator, jobs.c.spent_s), else_=0.0)

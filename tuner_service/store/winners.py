@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from tuner_service.backends import backend_of
+from tuner_service.compiler.released import sound
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Pins, Target, Winner
 from tuner_service.schemas.winners import WinnerView
@@ -49,6 +50,7 @@ def fields(db: sa.Connection, found: Iterable[Row]) -> Iterator[dict[str, Any]]:
         data, backend = row._asdict(), backends[row.target]
         data |= data.pop("detail")
         data["outdated"] = row.generator < backend.generator
+        data["caveat"] = backend.caveat(data["knobs"])
         yield data | {f"{name}_us": data[name]["median_us"] for name in ("baseline", "best")}
 
 
@@ -214,4 +216,4 @@ def load_entries(db: sa.Connection, into: Iterable[WinnerView]) -> None:
     query = query.join_from(entries, root_ops).order_by(entries.c.winner_id, entries.c.position)
     for chunk in chunks(list(lists)):
         for winner_id, *entry in db.execute(query.where(entries.c.winner_id.in_(chunk))):
-            lists[winner_id].append(Entry(*entry))
+            lists[winner_id].append(sound(Entry(*entry)))
