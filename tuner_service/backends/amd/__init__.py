@@ -1,51 +1,85 @@
 """AMD GPUs, through HIP."""
 
-from collections.abc import Sequence
-
-from tuner_service.compiler.flags import overridden
-from tuner_service.compiler.invoke import compiler_version
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
 from tuner_service.problem import Conv
 from tuner_service.records import Pins, Target
 from tuner_service.runner.drivers import Found, list_devices
 
+from ..gpu.baseline import DGRAD_FLAG, TURBINE_FLAGS, Baseline, Product, found
+from ..gpu.card import Card, Lever
+from ..gpu.faults import default_fault
 from ..record import BackEnd, Space
 from .resources import resources
 
-ARCHITECTURES = (
-    *("gfx908", "gfx90a", "gfx942", "gfx950"),
-    *("gfx1100", "gfx1101", "gfx1103", "gfx1150", "gfx1151", "gfx1200", "gfx1201", "gfx1250"),
+_UNITS = {
+    "gfx908": 120, "gfx90a": 104, "gfx942": 304, "gfx950": 256,
+    "gfx1100": 48, "gfx1101": 30, "gfx1103": 6, "gfx1150": 8, "gfx1151": 20,
+    "gfx1200": 16, "gfx1201": 32, "gfx1250": 256,
+}  # fmt: skip
+# Not the MI250s: IREE counts both of their dies, and HIP makes a device of each.
+_PRODUCTS = {
+    "gfx908": {"mi100": 120},
+    "gfx90a": {"mi210": 104},
+    "gfx942": {"mi300x": 304, "mi325x": 304, "mi300a": 228, "mi308x": 80},
+    "gfx950": {"mi355x": 256, "mi350x": 256},
+    "gfx1100": {"rx7900xtx": 48, "rx7900xt": 42, "w7900": 48, "w7800": 35},
+    "gfx1101": {"rx7800xt": 30, "rx7700xt": 27, "v710": 27, "w7700": 24},
+    "gfx1200": {"rx9060xt": 16},
+    "gfx1201": {"rx9070xt": 32, "rx9070": 28, "r9700": 32},
+}
+_BASELINE = Baseline(
+    kind="hip",
+    chip_flag="--iree-rocm-target",
+    flags=(*TURBINE_FLAGS, DGRAD_FLAG),
+    products={
+        name: Product(arch, units)
+        for arch, cards in _PRODUCTS.items()
+        for name, units in cards.items()
+    },
+    usual_units=_UNITS,
+    stand_ins={},
 )
 
 
-def _target(arch: str, model: str, threads: int, flags: Sequence[str]) -> Target:
-    own = [f"--iree-rocm-target={arch}", "--iree-hal-target-device=hip"]
-    return Target("hip", arch, model, compiler_version(), overridden(own, flags))
+def card(target: Target) -> Card:
+    cdna = target.arch.startswith("gfx9")
+    levers: tuple[Lever, ...] = ("prefetch_stages", "waves_per_eu", "order")
+    return Card(
+        units=_BASELINE.units(target),
+        registers=512 if cdna else 1024,
+        thread_registers=512 if cdna else 256,
+        mma_types=("f16", "bf16", "i8", *(["f32"] if cdna or target.arch == "gfx1250" else [])),
+        levers=(*levers, "direct_loads") if target.arch == "gfx950" else levers,
+        splits=("fwd", "dgrad", "wgrad"),
+    )
 
 
 def _devices(driver: str) -> list[Found]:
     install = "install ROCm, and put its libamdhip64.so on the library path"
     return [
-        Found(each.uri, each.path, each.fact("gpu-arch-name").partition(":")[0], each.name)
-        for each in list_devices(driver, install)
+        found(e, e.fact("gpu-arch-name").partition(":")[0], e.fact("gpu-compute-unit-count"))
+        for e in list_devices(driver, install)
     ]
 
 
 def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     from ..gpu.space import make_space
 
-    return make_space(conv, target, pins.split_k)
+    return make_space(conv, target, card(target), pins.split_k)
 
 
 AMD = BackEnd(
     kind="hip",
     iree_name="rocm",
-    architectures=ARCHITECTURES,
-    target=_target,
+    architectures=(*_UNITS, *_BASELINE.products),
+    target=_BASELINE.target,
     spec_flag=TUNING_SPEC_FLAG,
     drivers=("hip",),
     devices=_devices,
     space=_space,
-    generator=0,
+    generator=1,
     resources=resources,
+    default_fault=lambda conv, target: default_fault(conv, target, card(target)),
+    succeeds=_BASELINE.succeeds,
+    on_device=_BASELINE.on_device,
 )

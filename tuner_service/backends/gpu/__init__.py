@@ -1,1 +1,1 @@
-"""Candidates for HIP and CUDA, and what Vulkan's share with them."""
+"""What the GPUs share. Each vendor's folder hands it a `Card`, and a `Baseline` if it has one."""

@@ -10,6 +10,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import iree_codegen, iree_gpu
 
+from tuner_service.compiler.dispatches import Dispatch
 from tuner_service.records import Knobs
 
 from .gemm import Gemm
@@ -17,6 +18,7 @@ from .hardware import Gpu
 
 PROMOTED = {"both": [0, 1], "lhs": [0], "rhs": [1], "none": []}
 """The operands that go through shared memory, by the value of the knob `promote`."""
+_OPTIONS = "gpu_pipeline_options"
 
 
 class Builder:
@@ -51,7 +53,7 @@ class Builder:
         pipeline, threads, igemm, pad_shared, stages, waves = key
         with self.context:
             options = iree_gpu.PipelineOptionsAttr.get(stages, not pad_shared, igemm)
-            settings = {"gpu_pipeline_options": options}
+            settings = {_OPTIONS: options}
             if waves:
                 limit = {"amdgpu-waves-per-eu": ir.StringAttr.get(str(waves))}
                 settings["llvm_func_attrs"] = ir.DictAttr.get(limit)
@@ -100,6 +102,19 @@ class Reader:
                     // (_over(config["subgroup"], loops) * unit)
                 )
         return config
+
+
+def default_info(dispatch: Dispatch) -> Any:
+    parts = dispatch.default_lowering, dispatch.default_translation
+    return iree_codegen.CompilationInfoAttr.get(*parts, dispatch.module.context)
+
+
+def uses_im2col(dispatch: Dispatch) -> bool:
+    """By default."""
+    settings = iree_codegen.TranslationInfoAttr(dispatch.default_translation).configuration
+    if settings is None or _OPTIONS not in settings:
+        return False
+    return bool(iree_gpu.PipelineOptionsAttr(settings[_OPTIONS]).use_igemm_convolution)
 
 
 def _launch(attribute: Any) -> tuple[str, tuple[int, ...]]:

@@ -96,8 +96,8 @@ class Blocks:
         busy = np.ceil(rows["lanes"] / gpu.subgroup_size) * gpu.subgroup_size
         ratios = [
             (3, area / gemm.size(gemm.output) * busy / rows["lanes"]),
-            (2, 1 + 128 * gpu.units / (workgroups * rows["threads"])),
-            (1, 1 + gpu.units / workgroups),
+            (2, 1 + 128 * gpu.card.units / (workgroups * rows["threads"])),
+            (1, 1 + gpu.card.units / workgroups),
             (2, 1 + 2 / rows["thread_m"] + 2 / rows["thread_n"]),
             (1, 1 + 64 / (rows["tile_n"] * gemm.item_bytes)),
             (1, 1 + 16 / rows["tile_m"]),

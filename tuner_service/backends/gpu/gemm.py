@@ -1,6 +1,5 @@
 """A root op's loops, seen as those of a batched matrix product."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +11,8 @@ from iree.compiler.dialects import iree_codegen
 
 from tuner_service.compiler.dispatches import Dispatch
 from tuner_service.problem.dtypes import BYTES
+
+from .nest import Nest
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Gemm:
     @property
     def is_matrix_product(self) -> bool:
         return bool(self.m and self.n and self.k)
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.output.index(self.m[-1]) > self.output.index(self.n[-1])
 
     def per_loop(self, *parts: tuple[Sequence[int], Sequence[int]]) -> list[int]:
         """One value for each loop, from pairs of loops and their values. The rest are 0."""
@@ -67,8 +72,11 @@ def as_written(dispatch: Dispatch) -> Gemm:
 
 
 def implicit(dispatch: Dispatch) -> Gemm | None:
-    """The product that IREE makes of a convolution. Its parallel loops keep their places."""
+    """The product that IREE makes of a convolution, unless it makes it wrongly."""
     if dispatch.kind != "convolution" or not dispatch.dims["output_channel"]:
+        return None
+    x, w, y = ([list(map(str, loops_of(i))) for i in each.results] for each in dispatch.maps)
+    if Nest(x, [axis[0] for axis in w], [axis[0] for axis in y]).mixes_sums:
         return None
     if not (details := iree_codegen.get_igemm_generic_conv_details(dispatch.op)):
         return None
@@ -91,7 +99,13 @@ def loops_of(index: Any) -> list[int]:
 
 def scaled_loops(dispatch: Dispatch) -> list[int]:
     """Those with a stride or a dilation."""
-    return [int(loop) for loop in re.findall(r"d(\d+) \*", str(dispatch.maps[0]))]
+    return [loop for index in dispatch.maps[0].results for loop in _scaled(index)]
+
+
+def _scaled(index: Any) -> list[int]:
+    if isinstance(index, ir.AffineAddExpr):
+        return [*_scaled(index.lhs), *_scaled(index.rhs)]
+    return loops_of(index) if isinstance(index, ir.AffineMulExpr) else []
 
 
 def _can_collapse(operand: Any, groups: Sequence[Sequence[int]]) -> bool:

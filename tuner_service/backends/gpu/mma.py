@@ -90,7 +90,7 @@ class MmaTilings:
     def _with_variants(self, rows: Columns, cost: Column, count: int) -> tuple[Columns, Column]:
         """The first value of each knob is the usual one."""
         choices = {"promote": (0, 1, 2), "pad_shared": (1, 0)}
-        if self.gpu.amd:
+        if "prefetch_stages" in self.gpu.card.levers:
             stages = (0, 2) if self.method == "direct" else (2, 0, 3)
             choices |= {"prefetch_stages": stages, "waves_per_eu": (0, 1, 2, 4)}
         usual, *others = product(*choices.values())
@@ -120,7 +120,7 @@ class MmaTilings:
                 (gemm.n, share([*n[:-1], n[-1] // mma.n], counts[1])),
             )
             lowering |= self._padding(workgroup, depth)
-            if not self.gpu.amd:
+            if self.gpu.card.mma_sync:
                 lowering["convert_acc_gemm"] = ir.UnitAttr.get(self.builder.context)
         return self.builder.info(knobs, lowering, igemm=self.method == "igemm")
 
@@ -163,5 +163,5 @@ def mma_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[MmaTilin
     return [
         MmaTilings(method, dispatch, gemm, gpu, builder)
         for method, gemm in views.items()
-        if gemm and gemm.is_matrix_product and gpu.mmas
+        if gemm and gemm.is_matrix_product and gpu.mmas and not gpu.stores_wrongly(gemm)
     ]

@@ -41,24 +41,24 @@ def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column
     depth = gemm.bounds[gemm.k[-1]]
     covered = rows["covered_m"] * 1.0 * rows["covered_n"]
     workgroups = covered / (m * n) * gemm.size(gemm.batch) * split_k
-    rounds = np.ceil(workgroups / gpu.units)
+    rounds = np.ceil(workgroups / gpu.card.units)
     shared, subgroups = shared_bytes(gemm, rows), threads / gpu.subgroup_size
     # The next tiles wait in registers while this one is multiplied.
     registers = sums_per_thread(rows) + shared / threads / 2 + _BOOKKEEPING_REGISTERS
     fitting = np.minimum(
-        gpu.shared_bytes // shared, _SIMDS * (gpu.registers // registers) // subgroups
+        gpu.shared_bytes // shared, _SIMDS * (gpu.card.registers // registers) // subgroups
     )
     resident = np.clip(fitting, 1, rounds) * subgroups / _SIMDS
     load = threads * _LOAD_BYTES / 2 / gemm.item_bytes
     copied = np.ceil(m * k / load) + np.ceil(n * k / load)
     return {
         "padding": covered / gemm.size([*gemm.m, *gemm.n]) * np.ceil(depth / k) * k / depth,
-        "idle_units": rounds * gpu.units / workgroups,
+        "idle_units": rounds * gpu.card.units / workgroups,
         "global_traffic": 1 + 128 / m + 128 / n,
         "shared_traffic": 1 + 32 * (rows["subgroup_m_count"] / m + rows["subgroup_n_count"] / n),
         "low_occupancy": 1 + 2 / resident,
         "shared_memory": 1 + (2 * shared / gpu.shared_bytes) ** 2,
-        "registers": 1 + (2 * registers / gpu.thread_registers) ** 4,
+        "registers": 1 + (2 * registers / gpu.card.thread_registers) ** 4,
         "barriers": 1 + 64 / (k * gemm.item_bytes),
         "ragged_copies": copied * load / ((m + n) * k),
         "uneven_simds": np.ceil(subgroups / _SIMDS) * np.minimum(_SIMDS / subgroups, 1),

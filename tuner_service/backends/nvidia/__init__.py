@@ -1,51 +1,82 @@
 """NVIDIA GPUs, through CUDA."""
 
-from collections.abc import Sequence
-
-from tuner_service.compiler.flags import overridden
-from tuner_service.compiler.invoke import compiler_version
 from tuner_service.compiler.spec import LIBRARY_FLAG
 from tuner_service.problem import Conv
 from tuner_service.records import Pins, Target
 from tuner_service.runner.drivers import Found, list_devices
 
+from ..gpu.baseline import TURBINE_FLAGS, Baseline, Product, found
+from ..gpu.card import Card
+from ..gpu.faults import default_fault
 from ..record import BackEnd, Space
 from .resources import resources
 
-_KNOWN = ("sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_120", "sm_121")
-# IREE rejects these. Their drivers compile the PTX of any older architecture.
-_THROUGH_PTX = ("sm_61", "sm_72", "sm_90", "sm_100", "sm_103", "sm_110")
-ARCHITECTURES = tuple(sorted(_KNOWN + _THROUGH_PTX, key=lambda arch: int(arch[3:])))
+_UNITS = {
+    "sm_60": 56, "sm_61": 28, "sm_70": 80, "sm_72": 8, "sm_75": 40,
+    "sm_80": 108, "sm_86": 82, "sm_87": 16, "sm_89": 128, "sm_90": 132,
+    "sm_100": 148, "sm_103": 148, "sm_110": 20, "sm_120": 170, "sm_121": 48,
+}  # fmt: skip
+_PRODUCTS = {
+    "sm_80": {"a100": 108},
+    "sm_86": {"rtx3090ti": 84, "rtx3090": 82, "rtx3080ti": 80, "rtx3080": 68, "rtx3070ti": 48, "rtx3070": 46},  # noqa: E501
+    "sm_89": {"rtx4090": 128, "rtx4080": 76, "rtx4070": 46, "rtx4060": 24},
+}  # fmt: skip
+# IREE gives every Ampere card the A100's shared memory, and such a kernel would not launch.
+_SHARED_BYTES = {"sm_86": 99 * 1024}
+_BASELINE = Baseline(
+    kind="cuda",
+    chip_flag="--iree-cuda-target",
+    # Without Turbine's dgrad pipeline, which turns a right NCHW dgrad into a wrong one.
+    flags=TURBINE_FLAGS,
+    products={
+        name: Product(arch, units)
+        for arch, cards in _PRODUCTS.items()
+        for name, units in cards.items()
+    },
+    usual_units=_UNITS,
+    # A driver compiles any older PTX. Of those, sm_80 gets the most shared memory: 163 KB of 227.
+    stand_ins={"sm_61": "sm_60", "sm_72": "sm_70"}
+    | dict.fromkeys(("sm_90", "sm_100", "sm_103", "sm_110"), "sm_80"),
+)
 
 
-def _target(arch: str, model: str, threads: int, flags: Sequence[str]) -> Target:
-    built_as = [known for known in _KNOWN if int(known[3:]) <= int(arch[3:])][-1]
-    own = [f"--iree-cuda-target={built_as}", "--iree-hal-target-device=cuda"]
-    return Target("cuda", arch, model, compiler_version(), overridden(own, flags))
+def _card(target: Target) -> Card:
+    number = int(target.arch.removeprefix("sm_"))
+    return Card(
+        units=_BASELINE.units(target),
+        shared_bytes=_SHARED_BYTES.get(target.arch),
+        mma_types=("f16", "bf16") if number >= 80 else ("f16",) if number >= 70 else (),
+        mma_missing=number < 80,
+        mma_sync=True,
+    )
 
 
 def _devices(driver: str) -> list[Found]:
     return [
-        Found(e.uri, e.path, f"sm_{e.fact('gpu-compute-capability').replace('.', '')}", e.name)
+        found(e, f"sm_{capability.replace('.', '')}", e.fact("gpu-multiprocessor-count"))
         for e in list_devices(driver, "install NVIDIA's driver, which has libcuda.so")
+        for capability in [e.fact("gpu-compute-capability")]
     ]
 
 
 def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     from ..gpu.space import make_space
 
-    return make_space(conv, target, pins.split_k)
+    return make_space(conv, target, _card(target), pins.split_k)
 
 
 NVIDIA = BackEnd(
     kind="cuda",
     iree_name="cuda",
-    architectures=ARCHITECTURES,
-    target=_target,
+    architectures=(*_UNITS, *_BASELINE.products),
+    target=_BASELINE.target,
     spec_flag=LIBRARY_FLAG,
     drivers=("cuda",),
     devices=_devices,
     space=_space,
-    generator=0,
+    generator=1,
     resources=resources,
+    default_fault=lambda conv, target: default_fault(conv, target, _card(target)),
+    succeeds=_BASELINE.succeeds,
+    on_device=_BASELINE.on_device,
 )

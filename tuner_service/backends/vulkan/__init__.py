@@ -55,5 +55,5 @@ VULKAN = BackEnd(
     devices=_devices,
     uses_cpu=lambda target: any("llvmpipe" in flag for flag in target.flags),
     space=_space,
-    generator=0,
+    generator=1,
 )

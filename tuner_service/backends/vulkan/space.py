@@ -7,10 +7,12 @@ import numpy as np
 from iree.compiler import ir
 
 from tuner_service.compiler.dispatches import Dispatch
+from tuner_service.compiler.flags import value_of
 from tuner_service.problem import Conv
 from tuner_service.records import Knobs, Target
 
 from ..gpu.blocks import KNOBS, Blocks
+from ..gpu.card import USUAL_UNITS, Card
 from ..gpu.family import Column, Family, cheapest, cross, pick, table
 from ..gpu.gemm import Gemm, as_written, loops_of, scaled_loops
 from ..gpu.hardware import Gpu
@@ -132,4 +134,6 @@ def _methods(dispatch: Dispatch, gpu: Gpu) -> list[SpirvTilings]:
 
 
 def make_space(conv: Conv, target: Target, split_k: int | None = None) -> GpuSpace:
-    return GpuSpace(conv, target, split_k, _methods)
+    software = value_of(target.flags, "--iree-vulkan-target") == "llvmpipe"
+    card = Card(units=1 if software else USUAL_UNITS, im2col=False)
+    return GpuSpace(conv, target, card, split_k, _methods)

@@ -112,6 +112,10 @@ class TensorWriter(Writer):
         loops = [order.index(axis) for axis in range(len(order))]
         return self.map([(source, loops)], self.empty(shape, source.dtype), lambda item, _: item)
 
+    def barrier(self, source: Tensor) -> Tensor:
+        """Keeps IREE from folding a transposition back into the op that reads it."""
+        return self.tensor(f"util.optimization_barrier {source.name} :", source.shape, source.dtype)
+
     def positions(self, rank: int) -> list[str]:
         return [self.op(f"linalg.index {axis} : index") for axis in range(rank)]
 

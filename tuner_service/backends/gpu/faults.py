@@ -1,0 +1,40 @@
+"""Where IREE's default is wrong or does not compile, told without the compiler."""
+
+from math import prod
+
+from tuner_service.compiler.emit import roots
+from tuner_service.compiler.root import Root
+from tuner_service.problem import Conv
+from tuner_service.records import Target
+
+from .card import Card
+from .nest import Nest, is_irregular, preprocessed
+
+MISSING_MMA = "IREE picks a matrix instruction that this architecture lacks"
+MIXED_SUMS = "IREE's im2col sums in one order for the input and in another for the filter"
+TRANSPOSED = "IREE swaps two of mma.sync's sums when the result is transposed"
+_SKINNY, _WIDE = 4, 64
+
+
+def default_fault(conv: Conv, target: Target, card: Card) -> str:
+    faults = (_fault(preprocessed(root, target), card) for root in roots(conv))
+    return next(filter(None, faults), "")
+
+
+def _fault(root: Root, card: Card) -> str:
+    if not _takes_matrix_unit(root, card):
+        return ""
+    if card.mma_missing:
+        return MISSING_MMA
+    if (nest := Nest.of(root)).mixes_sums:
+        return MIXED_SUMS
+    return TRANSPOSED if card.mma_sync and nest.is_transposed else ""
+
+
+def _takes_matrix_unit(root: Root, card: Card) -> bool:
+    """Where IREE's choice is too intricate to follow, it is taken to."""
+    nest, (first, second) = Nest.of(root), root.dtypes
+    if first != second or first not in card.mma_types or not nest.is_product or is_irregular(root):
+        return False
+    short, long = sorted(prod(root.loops[loop] for loop in side) for side in nest.sides)
+    return root.groups > 1 or short > _SKINNY or long <= _WIDE

@@ -1,0 +1,89 @@
+"""The dispatches that IREE makes of a problem, with its reduction cut in each useful way."""
+
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from pathlib import Path
+
+from tuner_service.compiler.dispatches import Dispatch, find_dispatches
+from tuner_service.compiler.emit import emit, roots
+from tuner_service.compiler.invoke import CompileError
+from tuner_service.compiler.spec import TUNING_SPEC_FLAG, Spec
+from tuner_service.errors import InputError
+from tuner_service.problem import Conv
+from tuner_service.process.cores import usable_cpus
+from tuner_service.records import Entry, Target
+
+from .card import Card
+from .nest import preprocessed
+from .rewrite import needs_rewrite, rewrite
+from .split import check_split, forward_splits, nearest_split, wgrad_splits
+
+
+@dataclass(frozen=True)
+class Form:
+    rewrites: Sequence[Entry]
+    dispatches: Sequence[Dispatch]
+    """The costliest first."""
+    usual: bool
+    """Split as IREE likes, and rewritten only to get round a fault."""
+
+    @property
+    def parts(self) -> int:
+        return _parts(self.dispatches[0]) if self.dispatches else 1
+
+
+def find_forms(conv: Conv, target: Target, card: Card, pinned: int | None) -> list[Form]:
+    """One for each count of parts. Each is compiled, since fusion decides what a dispatch holds."""
+    ops = [preprocessed(root, target) for root in roots(conv)]
+    form = partial(_form, emit(conv), target)
+
+    def cut(parts: int) -> Form | None:
+        counts = [parts, *(nearest_split(op, parts) for op in ops[1:])]
+        entries = [
+            rewrite(op, card, count if count > 1 or parts == 1 else None)
+            for op, count in zip(ops, counts, strict=True)
+            if count > 1 or parts == 1 or needs_rewrite(op, card)
+        ]
+        with suppress(CompileError):
+            return form(entries, usual=False)
+        return None
+
+    if pinned and ops:
+        check_split(ops[0], pinned)
+    usual = form([rewrite(op, card, None) for op in ops if needs_rewrite(op, card)], usual=True)
+    if not ops or conv.direction not in card.splits:
+        wanted = []
+    elif pinned:
+        wanted = [pinned]
+    else:
+        wgrad = conv.direction == "wgrad"
+        wanted = wgrad_splits(ops[0]) if wgrad else forward_splits(ops[0], card.units)
+    wanted = [parts for parts in wanted if parts != usual.parts and usual.dispatches]
+    with ThreadPoolExecutor(len(usable_cpus())) as pool:
+        others = zip(wanted, pool.map(cut, wanted), strict=True)
+        found = [usual, *(each for parts, each in others if each and each.parts == parts)]
+    if not (admitted := [each for each in found if pinned in (None, each.parts)]):
+        raise InputError(f"split_k: IREE does not cut this problem into {pinned} parts")
+    return admitted
+
+
+def _form(source: str, target: Target, rewrites: Sequence[Entry], usual: bool) -> Form:
+    # Entries with one signature are the same op to a matcher, though their paddings may differ.
+    rewrites = list({entry.signature: entry for entry in rewrites}.values())
+    with tempfile.TemporaryDirectory() as folder:
+        flags = Spec(target, rewrites, TUNING_SPEC_FLAG).write(Path(folder))
+        found = find_dispatches(source, target, flags[-1:] if rewrites else [])
+    return Form(rewrites, sorted(found, key=lambda d: -prod(d.bounds) * _parts(d)), usual)
+
+
+def _parts(dispatch: Dispatch) -> int:
+    loop = dispatch.op.parent
+    if loop.name != "scf.forall":
+        return 1
+    ends, steps = (loop.attributes[name] for name in ("staticUpperBound", "staticStep"))
+    return prod(-(-end // step) for end, step in zip(ends, steps, strict=True))

@@ -1,0 +1,130 @@
+"""Replaces a root op with an equal one that IREE lowers rightly, or splits as it is told to.
+
+An op loses its marks when IREE folds or merges its loops, so the new one has that done already.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from math import prod
+from typing import Self
+
+from tuner_service.compiler import inject, matchers
+from tuner_service.compiler.emit.forward import multiply_add
+from tuner_service.compiler.emit.tensors import Tensor, TensorWriter
+from tuner_service.compiler.root import REDUCTIONS, Index, Root
+from tuner_service.compiler.text import MARKER, affine_map, commas
+from tuner_service.records import Entry
+
+from .card import Card
+from .nest import Nest, is_irregular
+from .split import part_sizes
+
+Loops = dict[str, int]
+
+
+@dataclass(frozen=True)
+class _Operand:
+    tensor: Tensor
+    indices: Sequence[Index]
+
+    @property
+    def axes(self) -> list[str]:
+        return [next(iter(index)) for index in self.indices]
+
+    def on(self, tensor: Tensor, axes: Sequence[str]) -> Self:
+        return replace(self, tensor=tensor, indices=[{axis: 1} for axis in axes])
+
+    def map(self, loops: Loops) -> str:
+        dims = {loop: f"d{i}" for i, loop in enumerate(loops)}
+        sums = (" + ".join(f"{dims[k]} * {step}" for k, step in i.items()) for i in self.indices)
+        return affine_map(len(dims), sums)
+
+
+def needs_rewrite(root: Root, card: Card) -> bool:
+    return is_irregular(root) or _exchanges(root, card) or _filter_order(root, card) is not None
+
+
+def rewrite(root: Root, card: Card, parts: int | None) -> Entry:
+    """Without `parts`, IREE splits it as it likes."""
+    matcher = matchers.root_op(root)
+    if root.is_padded:
+        matcher += matchers.operand_type("%op", 0, root.shapes[0], root.dtypes[0])
+    return inject.rewrite(
+        f"{commas(root.maps)} {commas(map(list, root.shapes))} {commas(root.dtypes)}",
+        matcher,
+        lambda out: inject.Site([out.operand("%op", i) for i in range(3)]),
+        _function(root, card, parts),
+        absorbs=0,
+    )
+
+
+def _exchanges(root: Root, card: Card) -> bool:
+    """With its operands exchanged, a product's result is no longer transposed."""
+    nest = Nest.of(root)
+    on_unit = root.dtypes[0] == root.dtypes[1] and root.dtypes[0] in card.mma_types
+    return card.mma_sync and on_unit and nest.is_transposed and not nest.windows
+
+
+def _filter_order(root: Root, card: Card) -> Sequence[str] | None:
+    nest = Nest.of(root)
+    return nest.with_filter_in_order().w if card.im2col and nest.mixes_sums else None
+
+
+def _function(root: Root, card: Card, parts: int | None) -> str:
+    out, loops = inject.Replacement(), {k: size for k, size in root.loops.items() if size > 1}
+    given = list(map(Tensor, ("%x", "%w", "%y"), root.shapes, (*root.dtypes, root.accumulator)))
+    with out.function(given, given[2]):
+        x, w, y = (_folded(out, *each, loops) for each in zip(given, root.indices, strict=True))
+        if order := _filter_order(root, card):
+            w = w.on(out.barrier(out.transpose(w.tensor, list(map(w.axes.index, order)))), order)
+        if not Nest.of(root).windows:
+            loops = _merged(loops, [x.axes, w.axes, y.axes])
+            x, w, y = (_reshaped(out, each, loops) for each in (x, w, y))
+        inputs = (w, x) if _exchanges(root, card) else (x, w)
+        marks = [MARKER]
+        if parts:
+            sizes = part_sizes([size for k, size in loops.items() if k in REDUCTIONS], parts)
+            marks.append(f"iree_linalg_ext.split_reduction = {sizes}")
+        sums = out.generic(
+            [each.tensor for each in inputs],
+            y.tensor,
+            [each.map(loops) for each in (*inputs, y)],
+            [loop in REDUCTIONS for loop in loops],
+            lambda *items: multiply_add(out, root.dtypes, *items),
+            commas(marks),
+        )
+        out.give(out.reshape(sums, given[2].shape))
+    return out.text
+
+
+def _folded(out: TensorWriter, tensor: Tensor, indices: Sequence[Index], loops: Loops) -> _Operand:
+    """Without unit axes. An axis that one loop strides is sliced."""
+    sizes, strides, kept = [], [], []
+    for size, index in zip(tensor.shape, indices, strict=True):
+        steps = {loop: step for loop, step in index.items() if loop in loops}
+        window = len(steps) > 1
+        sizes.append(size if window else prod(map(loops.__getitem__, steps)))
+        strides.append(1 if window else prod(steps.values()))
+        if steps:
+            kept.append(steps if window else dict.fromkeys(steps, 1))
+    if tuple(sizes) != tensor.shape:
+        box = f"{[0] * len(sizes)} {sizes} {strides}"
+        text = f"tensor.extract_slice {tensor.name}{box} : {tensor.type} to"
+        tensor = out.tensor(text, sizes, tensor.dtype)
+    return _Operand(out.reshape(tensor, [size for size in sizes if size > 1]), kept)
+
+
+def _merged(loops: Loops, operands: Sequence[Sequence[str]]) -> Loops:
+    """A loop takes in one that follows it wherever either appears."""
+    words = ["".join(axis for axis in axes if axis in loops) for axes in operands]
+    for a, b in permutations(loops, 2):
+        if all(a + b in word for word in words if a in word or b in word):
+            rest = {loop: size for loop, size in loops.items() if loop != b}
+            return _merged(rest | {a: loops[a] * loops[b]}, operands)
+    return loops
+
+
+def _reshaped(out: TensorWriter, operand: _Operand, loops: Loops) -> _Operand:
+    axes = [axis for axis in operand.axes if axis in loops]
+    return operand.on(out.reshape(operand.tensor, [loops[axis] for axis in axes]), axes)
