@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tuner_service.backends import make_target
+from tuner_service.backends.amd import card
 from tuner_service.backends.gpu import prior
 from tuner_service.backends.gpu.attributes import Builder
 from tuner_service.backends.gpu.hardware import describe_gpu
@@ -39,7 +40,7 @@ def sample(winner):
     """The logarithm of each term for every tiling, and which tilings are the winner's."""
     target = make_target("gfx942")
     dispatch = find_dispatches(emit(parse_problem(winner["problem"])), target)[0]
-    gpu = describe_gpu(dispatch, target)
+    gpu = describe_gpu(dispatch, card(target))
     tilings = mma_tilings(dispatch, gpu, Builder(dispatch.module.context, gpu))[0]
     rows = tilings.rows()
     terms = prior.terms(tilings.gemm, gpu, rows, 1)

@@ -38,10 +38,10 @@ def nearest_split(root: Root, parts: int) -> int:
     return _by_distance([each for each in _possible(root) if _gapless(sizes, each)], parts)[0]
 
 
-def part_sizes(root: Root, parts: int) -> list[int]:
-    """Of each loop of the reduction that is longer than 1. The outer ones are cut first."""
+def part_sizes(sizes: Sequence[int], parts: int) -> list[int]:
+    """Of a reduction's loops. The outer ones are cut first."""
     tiles = []
-    for size in _sizes(root):
+    for size in sizes:
         tiles.append(size // gcd(size, parts))
         parts //= gcd(size, parts)
     return tiles

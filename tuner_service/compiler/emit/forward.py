@@ -63,14 +63,12 @@ def _aligned(root: Root) -> Root:
     return replace(root, given_layouts=(x, w, y))
 
 
-def multiply_add(
-    out: Writer, dtypes: Sequence[str], x: str, w: str, total: str, mark: str = ""
-) -> str:
+def multiply_add(out: Writer, dtypes: Sequence[str], x: str, w: str, total: str) -> str:
     """The same ops, in the same order, as the body of a named convolution."""
     wide = accumulator(dtypes[0])
     factors = [
         item if dtype == wide else out.op(f"{widening(dtype)} {item} : {dtype} to {wide}")
         for item, dtype in zip((x, w), dtypes, strict=True)
     ]
-    product = out.op(f"{arithmetic('mul', wide)} {commas(factors)}{mark} : {wide}")
+    product = out.op(f"{arithmetic('mul', wide)} {commas(factors)} : {wide}")
     return out.op(f"{arithmetic('add', wide)} {total}, {product} : {wide}")
