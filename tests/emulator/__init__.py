@@ -1,31 +1,61 @@
 """Emulated GPUs behind IREE's real `cuda` and `hip` drivers. See docs/emulator.md."""
 
-import hashlib
+import json
+import os
 import shlex
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from filelock import FileLock
+from .devices import Device, card
+from .log import faults, gaps, launches
+
+__all__ = ["ARCHS", "card", "environment", "faults", "gaps", "launches"]
 
 ARCHS = ("sm_80", "sm_90", "gfx942", "gfx950", "gfx1100", "gfx1201")
-_SOURCE = Path(__file__).with_name("prototype")
 
 
-def environment(arch, count=1, log=None):
-    digest = hashlib.sha1((_SOURCE / "driver.c").read_bytes()).hexdigest()[:12]
-    name, other = ("libcuda.so", "libamdhip64.so")[:: 1 if arch.startswith("sm_") else -1]
-    folder = Path(tempfile.gettempdir(), f"gpu-emulator-{digest}-{name}")
-    with FileLock(f"{folder}.lock"):
-        if not (folder / name).exists():
-            subprocess.run([sys.executable, _SOURCE / "mkdriver.py", folder], check=True)
-            (folder / other).unlink()
+def environment(
+    arch: str | Device | list[str | Device],
+    count: int = 1,
+    log: str | Path | None = None,
+    *,
+    library: str | None = None,
+    init_error: int = 0,
+    inject: dict[int, str] | None = None,
+    counters: bool = False,
+    workgroups: int | None = None,
+) -> dict[str, str]:
+    """The variables under which a child process finds `count` of each device in `arch`.
+
+    `library` is another file name for the vendor's library, and `init_error` what initializing it
+    returns. With `inject={3: "fault"}`, the third distinct kernel that any process launches always
+    faults; it can also "hang", or "skip" its work. `counters` adds memory counters to the log of
+    PTX launches, and `workgroups` runs only that many of each grid, which leaves results wrong.
+    """
+    from . import driver  # The child that runs kernels imports this package, and must start fast.
+
+    listed = arch if isinstance(arch, list) else [arch]
+    devices = [card(each) if isinstance(each, str) else each for each in listed] * count
+    if len({device.nvidia for device in devices}) != 1:
+        raise ValueError("the devices must all be of one vendor")
+    if inject and not (log and set(inject.values()) <= {"fault", "hang", "skip"}):
+        raise ValueError("inject takes 'fault', 'hang' or 'skip', and needs a log")
+    source, name = ("cuda.c", "libcuda.so") if devices[0].nvidia else ("hip.c", "libamdhip64.so")
+    inherited = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    folders = [str(driver.library_folder(source, library or name))]
+    folders += [each for each in inherited if each and Path(each).parent != driver.CACHE]
+    options = {
+        "devices": devices,
+        "inject": inject or {},
+        "counters": counters,
+        "workgroups": workgroups,
+    }
+    server = [sys.executable, "-E", "-m", f"{__name__}.server", json.dumps(options)]
+    root = shlex.quote(str(Path(__file__).parents[2]))
     return {
-        "LD_LIBRARY_PATH": str(folder),
-        "EMU_ARCH": arch,
-        "EMU_COUNT": str(count),
-        "EMU_SERVER": "exec " + shlex.join([sys.executable, str(_SOURCE / "server.py")]),
-        "EMU_OBJDUMP": "llvm-objdump-22",
-        "OPENBLAS_NUM_THREADS": "1",
-    } | ({"EMU_LOG": str(log)} if log else {})
+        "LD_LIBRARY_PATH": ":".join(folders),
+        "EMULATOR_DEVICES": "".join(device.line() for device in devices),
+        "EMULATOR_SERVER": f"cd {root} && OPENBLAS_NUM_THREADS=1 exec {shlex.join(server)}",
+        "EMULATOR_INIT_ERROR": str(init_error),
+        "EMULATOR_LOG": os.path.abspath(log) if log else "",
+    }
