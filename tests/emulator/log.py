@@ -1,4 +1,4 @@
-"""The log: a JSON line for each distinct launch, and for whatever went wrong."""
+"""The log: a JSON line for each module, each distinct launch, and whatever went wrong."""
 
 import json
 from pathlib import Path
@@ -24,6 +24,11 @@ def faults(log) -> list[str]:
     return [entry["fault"] for entry in _entries(log, "fault")]
 
 
+def loads(log) -> list[dict]:
+    """Each time that a module was loaded: `module` (its checksum), `device`, `pid`."""
+    return _entries(log, "module")
+
+
 def launches(log) -> list[dict]:
-    """Those that ran to their end: `kernel`, `device`, `grid`, `block`, `shared`, `steps`."""
+    """Those that ran to their end: `kernel`, `device`, `pid`, `grid`, `block`, `shared`."""
     return _entries(log, "steps")

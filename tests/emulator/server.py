@@ -50,6 +50,8 @@ class Server:
         if module not in self.modules:
             vendor = import_module(".ptx" if device.nvidia else ".amd", __package__)
             self.modules[module] = vendor.load_module(image, device)
+        if LOG:
+            log.append(LOG, module=zlib.crc32(image), device=ordinal, pid=os.getppid())
         return words(module)
 
     def find_kernel(self, module: int, name: bytes) -> bytes:
@@ -74,8 +76,8 @@ class Server:
         block_count = len(memory.blocks)
         launch = Launch(sizes[:3], sizes[3:], shared, arguments, memory, self.workgroups)
         launch.check(kernel, max_shared)
-        facts = {"kernel": kernel.name, "device": ordinal, "grid": launch.grid}
-        facts |= {"block": launch.block, "shared": kernel.static_shared + shared}
+        facts = {"kernel": kernel.name, "device": ordinal, "pid": os.getppid()}
+        facts |= {"grid": launch.grid, "block": launch.block, "shared": kernel.static_shared + shared}
         match self.injection_for(kernel):
             case "fault":
                 raise Fault(f"injected into {kernel.name}")

@@ -11,10 +11,10 @@ from .waves import insert
 CACHE = "offset glc slc dlc sc0 sc1 nt nv th scope"
 # What is moved, in gfx9's words and in the later ones: its bytes, and whether it is signed.
 KINDS = {
-    **{name: (1, False) for name in ("byte", "ubyte", "u8", "b8")},
-    **{name: (2, False) for name in ("short", "ushort", "u16", "b16")},
-    **{name: (1, True) for name in ("sbyte", "i8")},
-    **{name: (2, True) for name in ("sshort", "i16")},
+    **dict.fromkeys(("byte", "ubyte", "u8", "b8"), (1, False)),
+    **dict.fromkeys(("short", "ushort", "u16", "b16"), (2, False)),
+    **dict.fromkeys(("sbyte", "i8"), (1, True)),
+    **dict.fromkeys(("sshort", "i16"), (2, True)),
     **{f"dwordx{words}": (4 * words, False) for words in (2, 3, 4, 8, 16)},
     **{f"b{32 * words}": (4 * words, False) for words in (1, 2, 3, 4, 8, 16)},
     "dword": (4, False),

@@ -1,5 +1,6 @@
 // The link to the Python child that runs kernels. server.py has the other end of each message.
 #define _GNU_SOURCE
+#include <errno.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-"""How well a kernel uses shared memory's banks and global memory's sectors, for each instruction."""
+"""How well each instruction uses the banks of shared memory and the sectors of global memory."""
 
 from collections import Counter, defaultdict
 
