@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Modules are compiled when first used, and the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test dev lint wheel-check
+.PHONY: demo test dev lint wheel-check emulator-check
 
 demo: $(VENV)/.base
 	$(BIN)/tuner tune examples/resnet_layer.json --budget 40
@@ -24,6 +24,9 @@ lint: $(VENV)/.dev
 wheel-check: $(VENV)/.dev
 	.ci/check-wheel $(BIN)/python
 
+emulator-check: $(VENV)/.triton
+	$(BIN)/pytest -q tests/emulator/check_triton.py $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
@@ -35,3 +38,7 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.base
+
+$(VENV)/.triton: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[triton]'
+	touch $@

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.emulator.fixtures import emulated  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def own_data_folder(tmp_path, monkeypatch):

@@ -77,7 +77,11 @@ class Server:
         launch = Launch(sizes[:3], sizes[3:], shared, arguments, memory, self.workgroups)
         launch.check(kernel, max_shared)
         facts = {"kernel": kernel.name, "device": ordinal, "pid": os.getppid()}
-        facts |= {"grid": launch.grid, "block": launch.block, "shared": kernel.static_shared + shared}
+        facts |= {
+            "grid": launch.grid,
+            "block": launch.block,
+            "shared": kernel.static_shared + shared,
+        }
         match self.injection_for(kernel):
             case "fault":
                 raise Fault(f"injected into {kernel.name}")

@@ -47,7 +47,9 @@ def compile_product(arch, dtype, tile, warps, stages, *, k_last=True, masked=Tru
     constants = dict(zip(("TILE_M", "TILE_N", "TILE_K"), tile, strict=True))
     constants |= {"K_LAST": k_last, "MASKED": masked}
     aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(arguments))}
-    source = ASTSource(product, arguments | dict.fromkeys(constants, "constexpr"), constants, aligned)
+    source = ASTSource(
+        product, arguments | dict.fromkeys(constants, "constexpr"), constants, aligned
+    )
     if arch.startswith("sm_"):
         target = GPUTarget("cuda", int(arch[3:]), 32)
     else:
