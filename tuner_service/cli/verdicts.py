@@ -29,7 +29,7 @@ def remarks(winner: Winner | WinnerView | None, caveat: str) -> list[Remark]:
         return []
     found = [Remark(*_DEFAULTS[winner.default_status])] if winner.default_status != "ok" else []
     found += [Remark("unsettled", _UNSETTLED)] * (not winner.settled)
-    return found + [Remark("Winograd", f"{caveat.rstrip('.')}; see --no-winograd")] * bool(caveat)
+    return found + [Remark("Winograd", caveat)] * bool(caveat)
 
 
 def tagged(text: str, found: Iterable[Remark]) -> str:

@@ -55,14 +55,18 @@ class Found:
         return self.software or self.threads is not None
 
 
-def list_devices(driver: str, install: str, environment: Mapping[str, str] = {}) -> list[Listed]:
-    """Raises `Absent`, saying what to `install`, or `InputError` where the driver is broken."""
+def list_devices(
+    driver: str, install: str, missing: str, environment: Mapping[str, str] = {}
+) -> list[Listed]:
+    """`missing` matches the error that means "not installed". Any other is a broken driver's."""
     try:
         listed: list[Listed] = isolation.call(
             f"{__name__}:_list", driver, doing="it", timeout_s=_TIMEOUT_S, environment=environment
         )
     except TunerError as error:
-        raise InputError(f"device: the {driver} driver does not work: {error}") from None
+        if not re.search(missing, str(error)):
+            raise InputError(f"device: the {driver} driver does not work: {error}") from None
+        listed = []
     if not listed:
         raise Absent(f"device: no {driver} device was found; {install}")
     return listed
@@ -77,5 +81,6 @@ def _list(name: str) -> list[Listed]:
             Listed(f"{name}://{i}", d["path"], d["name"], driver.dump_device_info(d["device_id"]))
             for i, d in enumerate(driver.query_available_devices())
         ]
-    except (RuntimeError, ValueError):
-        return []
+    except (RuntimeError, ValueError) as error:
+        # Without the places in IREE's source.
+        raise TunerError(" ".join(re.sub(r"\S+\.c:\d+: ", "", str(error)).split())[:800]) from None

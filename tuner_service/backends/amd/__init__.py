@@ -55,10 +55,12 @@ def card(target: Target) -> Card:
 
 
 def _devices(driver: str) -> list[Found]:
-    install = "install ROCm, and put its libamdhip64.so on the library path"
+    install = "install ROCm, and set IREE_HIP_DYLIB_PATH to the folder of its libamdhip64.so"
+    # A library that it needs may be the one that is missing, and then it is broken.
+    missing = r"(?s)^(?!.*lib(?!amdhip64)[\w-]+\.so).*libamdhip64\.so: cannot open"
     return [
         found(e, e.fact("gpu-arch-name").partition(":")[0], e.fact("gpu-compute-unit-count"))
-        for e in list_devices(driver, install)
+        for e in list_devices(driver, install, missing)
     ]
 
 

@@ -1,14 +1,17 @@
 """NVIDIA GPUs, through CUDA."""
 
+from dataclasses import replace
+
 from tuner_service.compiler.spec import LIBRARY_FLAG
 from tuner_service.problem import Conv
 from tuner_service.records import Pins, Target
-from tuner_service.runner.drivers import Found, list_devices
+from tuner_service.runner.drivers import Found
 
 from ..gpu.baseline import TURBINE_FLAGS, Baseline, Product, found
 from ..gpu.card import Card
 from ..gpu.faults import default_fault
 from ..record import BackEnd, Space
+from .library import list_cards
 from .resources import resources
 
 _UNITS = {
@@ -52,11 +55,13 @@ def _card(target: Target) -> Card:
 
 
 def _devices(driver: str) -> list[Found]:
-    return [
+    listed, environment = list_cards(driver)
+    cards = (
         found(e, f"sm_{capability.replace('.', '')}", e.fact("gpu-multiprocessor-count"))
-        for e in list_devices(driver, "install NVIDIA's driver, which has libcuda.so")
+        for e in listed
         for capability in [e.fact("gpu-compute-capability")]
-    ]
+    )
+    return [replace(c, environment=environment, cache_variable="CUDA_CACHE_PATH") for c in cards]
 
 
 def _space(conv: Conv, target: Target, pins: Pins) -> Space:

@@ -35,7 +35,7 @@ def _devices(driver: str) -> list[Found]:
             software=each.fact("type").startswith("cpu"),
             integrated=each.fact("type").startswith("integrated"),
         )
-        for each in list_devices(driver, install)
+        for each in list_devices(driver, install, "INCOMPATIBLE_DRIVER|loader library not found")
     ]
 
 

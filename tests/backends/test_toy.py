@@ -1,0 +1,69 @@
+"""A back end is one file and one line in `BACKENDS`. This is such a file."""
+
+from dataclasses import dataclass, replace
+
+from tests.support import conv
+from tuner_service import backends
+from tuner_service.backends import BackEnd, backend_of, make_target, spec_for
+from tuner_service.backends.devices import attach, probe
+from tuner_service.compiler.dispatches import Dispatch, find_dispatches
+from tuner_service.compiler.emit import emit
+from tuner_service.compiler.invoke import compiler_version, run_compiler
+from tuner_service.compiler.spec import TUNING_SPEC_FLAG
+from tuner_service.records import Candidate, Options, Target
+from tuner_service.tuning.compiling import tune
+
+FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=generic",
+)
+
+
+@dataclass
+class Rows:
+    """A matrix product, so many rows at a time."""
+
+    dispatch: Dispatch
+    points = tuple({"pipeline": "toy", "rows": rows} for rows in (2, 4))
+    default_config = {"pipeline": "default"}  # noqa: RUF012
+
+    def candidate(self, knobs):
+        rows = knobs["rows"]
+        info = (
+            "#iree_codegen.compilation_info<lowering_config = #iree_cpu.lowering_config<"
+            f"distribution = [16, 16, 0], vector_common_parallel = [{rows}, 4, 0], "
+            "vector_reduction = [0, 0, 1]>, "
+            "translation_info = <pipeline = #iree_cpu.pipeline<DoubleTilingExpert>>>"
+        )
+        return Candidate(knobs, (self.dispatch.entry(info),), knobs)
+
+
+TOY = BackEnd(
+    kind="cpu",
+    iree_name="llvm-cpu",
+    architectures=("toy",),
+    target=lambda arch, model, threads, flags: Target(
+        "cpu", arch, model, compiler_version(), FLAGS, threads
+    ),
+    spec_flag=TUNING_SPEC_FLAG,
+    drivers=("toy",),
+    devices=lambda driver: [replace(probe("local-sync")[0], arch="toy", model="A toy")],
+    space=lambda conv, target, pins: Rows(find_dispatches(emit(conv), target)[0]),
+    generator=7,
+)
+
+
+def test_a_new_back_end_is_found_tuned_and_served(tmp_path):
+    backends.BACKENDS.append(TOY)
+    try:
+        problem, trials = conv(kernel_size=1, padding=0, input_size=8), []
+        device = attach("toy")
+        winner = tune(problem, device, Options(budget_s=20), on_trial=trials.append)
+        assert backend_of(make_target("toy")) is TOY
+        flags = spec_for(device.target, [winner]).write(tmp_path)
+    finally:
+        backends.BACKENDS.remove(TOY)
+    assert sorted(t.knobs.get("rows", 0) for t in trials if t.status == "measured") == [0, 2, 4]
+    assert {winner.generator, *(trial.generator for trial in trials)} == {7}
+    run_compiler([*flags, f"-o={tmp_path / 'out.vmfb'}"], source=emit(problem))
