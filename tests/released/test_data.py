@@ -1,0 +1,87 @@
+"""The release's databases, exports and results files open whole."""
+
+import json
+
+import pytest
+
+from tests.released.files import HERE, exported, load, within
+from tests.support import SMALL
+from tuner_service.backends import build
+from tuner_service.compiler.emit import emit
+from tuner_service.jobs.importing import import_file
+from tuner_service.jobs.service import Service
+from tuner_service.problem.parse import parse_problem
+from tuner_service.records import Candidate, Module
+from tuner_service.schemas.requests import BatchRequest, LookupRequest, SpecRequest
+from tuner_service.settings import Settings
+from tuner_service.store import export, listing
+
+PROBLEMS = {line["key"]: line["problem"] for line in exported("problem")}
+WINNERS = exported("winner")
+
+
+def assert_whole(service, *kinds):
+    with service.database.snapshot() as db:
+        today = list(map(json.loads, export.lines(db)))
+    for kind in kinds:
+        old, new = exported(kind), [line for line in today if line.get("type") == kind]
+        for line in old + new if kind == "winner" else ():
+            # They are served under today's matchers.
+            candidate = line["winner"]["candidate"]
+            candidate["entries"] = [entry["signature"] for entry in candidate["entries"]]
+        assert within(new, old) == old
+    for line in WINNERS:
+        asked = LookupRequest(problems=[PROBLEMS[line["problem_key"]]], target=line["target_id"])
+        (found,) = service.lookup(asked).results
+        won = found.winner
+        assert (found.match, won.id) == ("exact", line["winner"]["id"])
+        assert (won.default_status, won.settled, won.generator) == ("ok", True, 0)
+        assert bool(won.caveat) == (won.knobs.get("algorithm") == "winograd")
+
+
+def test_keys_are_unchanged():
+    assert [parse_problem(problem).key for problem in PROBLEMS.values()] == list(PROBLEMS)
+
+
+def test_a_database(released):
+    assert_whole(released, "target", "problem", "job", "batch", "trial", "winner")
+    with released.database.read() as db:
+        (named,) = listing.page(db, listing.WinnerFilter(search="später")).items
+    assert named.name == "stem"
+    (queued,) = [batch for batch in released.batches().items if batch.state == "queued"]
+    assert released.cancel_batch(queued.id).progress.cancelled == queued.progress.total
+
+
+def test_a_repeated_request_still_gets_its_batch(released):
+    request = BatchRequest(problems=[SMALL | {"name": "Später"}], target="znver3")
+    assert released.submit(request, "once").id in [line["id"] for line in exported("batch")]
+
+
+def test_an_export(database_url):
+    service = Service(Settings())
+    added = import_file(service.database, HERE / "export.jsonl.gz", "export")
+    assert (added["job"], added["batch"]) == (len(exported("job")), len(exported("batch")))
+    assert_whole(service, "target", "problem", "batch", "trial", "winner")
+
+
+@pytest.mark.parametrize("name", ["gfx942.json", "sm_80.json"])
+def test_a_results_file(database_url, name):
+    service, results = Service(Settings()), load(name)
+    added = import_file(service.database, HERE / name, name)
+    assert added["trial"] == sum(len(run["trials"]) for run in results["runs"])
+    found = service.lookup(LookupRequest(problems=[run["problem"] for run in results["runs"]]))
+    assert found.target == results["target"]["id"]
+    for result, run in zip(found.results, results["runs"], strict=True):
+        assert result.winner.id in [line["winner"]["id"] for line in WINNERS]
+        assert result.winner.best_us == run["winner"]["best"]["median_us"]
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_every_winner_still_builds_and_applies(released):
+    for line in WINNERS:
+        target, key = released.target(line["target_id"]), line["problem_key"]
+        spec = released.spec(SpecRequest(target=target.id, keys=[key], entries=True))
+        assert len(spec.entries) == len(line["winner"]["candidate"]["entries"])
+        candidate = Candidate({}, tuple(spec.entries))
+        built = build(emit(parse_problem(PROBLEMS[key])), target.to_record(), candidate)
+        assert isinstance(built, Module), (target.id, built.status, built.message)
