@@ -5,7 +5,7 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from tests.support import SMALL
-from tuner_service.backends import backend_of
+from tuner_service.backends import BACKENDS, backend_of
 from tuner_service.records import Candidate, Entry, Evidence, Target, Timing, Trial, Winner
 from tuner_service.schemas.requests import BatchRequest
 from tuner_service.store import problems, sql, targets, winners
@@ -21,7 +21,8 @@ def winner(speedup=2.0, signature="conv", **knobs):
     candidate = Candidate({"tile": 8} | knobs, (entry,), {"pipeline": "Sample"})
     timings = Timing(100.0 * speedup, 1.0, 9), Timing(100.0, 1.0, 9)
     evidence = Evidence(1600, 0.0, (entry.marker,), 2)
-    return Winner("tuned", candidate, *timings, evidence, generator=GENERATOR)
+    newest = max(backend.generator for backend in BACKENDS)
+    return Winner("tuned", candidate, *timings, evidence, generator=newest)
 
 
 def trial(median_us=50.0, **fields):
