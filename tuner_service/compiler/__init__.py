@@ -1,4 +1,4 @@
 """From a problem to MLIR, candidates, specs and compiled modules.
 
-Only `dispatches` and the back ends' spaces load IREE's bindings, so nothing is imported here.
+`dispatches`, `reading` and `traces` load IREE's bindings, so nothing is imported here.
 """

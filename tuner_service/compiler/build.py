@@ -1,7 +1,6 @@
 """Compiles one candidate, and proves that the compiler used it."""
 
 import hashlib
-import re
 import shutil
 import tempfile
 import time
@@ -9,8 +8,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from tuner_service.records import Candidate, Entry, Module, Target, Trial, TrialStatus
+from tuner_service.records import Candidate, Module, Target, Trial, TrialStatus
 
+from . import proof
 from .invoke import CompileError, CompileTimeout, run_compiler
 from .released import sound
 from .spec import Spec
@@ -18,9 +18,7 @@ from .spec import Spec
 Resources = Callable[[Sequence[Path], bytes, Target], dict[str, int]]
 """From the kernels' files and the module: a thread's `registers` and `spills`, `shared_memory`."""
 
-DUMP_CONFIGS = "--iree-hal-dump-executable-configurations-to"
 _CACHED_PHASE = "executable-sources"
-_LOWERING = re.compile(r"lowering_config = (#\w+\.lowering_config<.*?>), translation_info = ")
 
 
 def build(
@@ -49,7 +47,7 @@ def build(
             f"--iree-hal-benchmark-dispatch-repeat-count={repeat}",
             # Only dispatches are repeated, so fills and copies must become dispatches to count.
             *["--iree-stream-emulate-memset"] * (repeat > 1),
-            f"{DUMP_CONFIGS}=configs",
+            *proof.flags(Path("configs")),
             "--iree-hal-dump-executable-binaries-to=binaries",
             "--mlir-disable-threading",
             "-o=module.vmfb",
@@ -60,7 +58,9 @@ def build(
         run_compiler(
             arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
         )
-        if missing := not_applied([*map(sound, candidate.entries)], folder / "configs"):
+        entries = list(map(sound, candidate.entries))
+        uses = proof.uses(entries, folder / "configs")
+        if missing := [entry for entry in entries if not uses[entry]]:
             return failed("not_applied", f"the compiler did not use it for {missing[0].signature}")
         vmfb = (folder / "module.vmfb").read_bytes()
         binaries = sorted(folder.glob("binaries/*"))
@@ -79,20 +79,3 @@ def build(
 def _up_to_codegen(source: str, flags: tuple[str, ...]) -> str:
     """The part of a compile that no codegen spec changes."""
     return run_compiler([*flags, f"--compile-to={_CACHED_PHASE}"], source=source)
-
-
-def not_applied(entries: Sequence[Entry], dump_folder: Path) -> list[Entry]:
-    """The entries without a trace in the dump. IREE ignores a spec without a word."""
-    dumps = [_without_aliases(path.read_text()) for path in dump_folder.glob("*.mlir")]
-    return [entry for entry in entries if not any(_shows(entry, dump) for dump in dumps)]
-
-
-def _shows(entry: Entry, dump: str) -> bool:
-    lines = [line for line in dump.splitlines() if entry.marker in line]
-    wanted = _LOWERING.search(entry.config)
-    return any(wanted is None or f"lowering_config = {wanted[1]}" in line for line in lines)
-
-
-def _without_aliases(dump: str) -> str:
-    aliases = dict(re.findall(r"^(#config\d*) = (.*)$", dump, re.M))
-    return re.sub(r"#config\d*\b", lambda name: aliases.get(name[0], name[0]), dump)

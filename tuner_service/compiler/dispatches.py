@@ -13,7 +13,8 @@ from tuner_service.records import Entry, Target
 
 from . import matchers
 from .invoke import run_compiler
-from .matchers import OP
+from .matchers import ANY, OP
+from .reading import ancestor, attribute, parse
 from .text import MARKER
 
 
@@ -56,18 +57,15 @@ class Dispatch:
         return f"{self.kind} {self.bounds} {' '.join(self.dtypes)} {indices}"
 
     def ancestor(self, name: str) -> Any:
-        op = self.op
-        while op.name != name:
-            op = op.parent
-        return op
+        return ancestor(self.op, name)
 
     @property
     def default_lowering(self) -> Any:
-        return _attribute(self.op, "lowering_config")
+        return attribute(self.op, "lowering_config")
 
     @property
     def default_translation(self) -> Any:
-        return _attribute(self.ancestor("func.func"), "translation_info")
+        return attribute(self.ancestor("func.func"), "translation_info")
 
     @cached_property
     def matcher(self) -> str:
@@ -81,10 +79,15 @@ class Dispatch:
 
 def annotate(handle: str, compilation_info: object) -> str:
     return (
-        f"%config = transform.param.constant {compilation_info} -> !transform.any_param\n"
-        f'transform.annotate {handle} "compilation_info" = %config : {OP}, !transform.any_param\n'
+        f"%config = transform.param.constant {compilation_info} -> {ANY}\n"
+        f'transform.annotate {handle} "compilation_info" = %config : {OP}, {ANY}\n'
         f'transform.annotate {handle} "{MARKER}" : {OP}\n'
     )
+
+
+def annotated(entry: Entry) -> str:
+    """What `annotate` was given for it."""
+    return entry.config.partition("transform.param.constant ")[2].partition(f" -> {ANY}")[0]
 
 
 def find_dispatches(source: str, target: Target, flags: Sequence[str] = ()) -> list[Dispatch]:
@@ -94,7 +97,7 @@ def find_dispatches(source: str, target: Target, flags: Sequence[str] = ()) -> l
 
 
 def parse_dispatches(configured: str) -> list[Dispatch]:
-    module = ir.Module.parse(configured, ir.Context())
+    module = parse(configured)
     found = {}
     for op in iree_codegen.get_tuner_root_ops(module):
         if dispatch := describe(module, op.operation):
@@ -114,7 +117,3 @@ def describe(module: Any, op: Any) -> Dispatch | None:
     else:
         return None
     return Dispatch(module, op, kind, {r: list(getattr(dims, r)) for r in matchers.ROLES[kind]})
-
-
-def _attribute(op: Any, name: str) -> Any:
-    return op.attributes[name] if name in op.attributes else None  # noqa: SIM401

@@ -19,6 +19,8 @@ from .root import Root
 from .text import MARKER, Writer, commas
 
 CALL = f"{MARKER}_call"
+REPLACED = f"{MARKER}_replaced"
+"""The attribute that a replaced op is left with."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def rewrite(
             f"transform.util.cast_and_call {call}", f": ({OP}, {VALUE}, {VALUE}) -> ()"
         ):
             out.line("transform.type_conversion.tensor.cast_shape_dynamic_dims")
-        out.line(f'transform.annotate %op "{MARKER}_replaced" : {OP}')
+        out.line(f'transform.annotate %op "{REPLACED}" : {OP}')
     return Entry("preprocessing", signature, matcher, out.text, absorbs=absorbs)
 
 

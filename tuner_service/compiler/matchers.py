@@ -67,6 +67,11 @@ def root_op(root: Root) -> str:
     return "".join(lines)
 
 
+def in_loop_order(matcher: str, root: Root, maps: Sequence[str]) -> str:
+    """`maps` must be the root's own, but for the order of the loops."""
+    return matcher.replace(commas(root.maps), commas(maps))
+
+
 def operand_type(op: str, position: int, shape: Sequence[int], dtype: str) -> str:
     """The cast alone would let a dynamic size pass for ours, so each size is bounded too."""
     value = f"{op}_operand{position}"

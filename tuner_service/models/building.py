@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tuner_service.backends import backend_of, make_spec
-from tuner_service.compiler.build import DUMP_CONFIGS, not_applied
+from tuner_service.compiler import proof
 from tuner_service.compiler.spec import best_entries
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Target, Winner
@@ -17,7 +17,7 @@ from .stand_ins import StandIn, stand_ins
 from .user_flags import UserFlags
 
 if TYPE_CHECKING:
-    from tuner_service.compiler.layers import Layer
+    from tuner_service.models.layers import Layer
 
 Status = Literal["applied", "default_wins", "no_winner", "did_not_match"]
 
@@ -60,12 +60,11 @@ def build_model(
         layer: [layer.fit(chosen[e.stage, e.signature]) for e in own.get(layer.conv.key, ())]
         for layer in layers
     }
-    entries = list(dict.fromkeys(entry for each in needed.values() for entry in each))
+    wanted = Counter(entry for layer in layers for entry in needed[layer])
+    entries = list(wanted)
     dump, module = model.scratch / "configs", model.scratch / "tuned.vmfb"
-    model.compile(
-        [*_flags(model, target, flags, entries), f"{DUMP_CONFIGS}={dump}", f"-o={module}"]
-    )
-    missing = set(not_applied(entries, dump))
+    model.compile([*_flags(model, target, flags, entries), *proof.flags(dump), f"-o={module}"])
+    missing = set(wanted - proof.uses(entries, dump))
 
     def outcome(layer: "Layer", count: int) -> Outcome:
         winner, status = winners.get(layer.conv.key), "no_winner"

@@ -85,7 +85,7 @@ def compile_model(
                 if attached
                 else named_target(target or "", user.of_target, listener)
             )
-            import_module("tuner_service.compiler.layers")
+            import_module("tuner_service.models.layers")
             connector()
         finally:
             opened = opening.result()

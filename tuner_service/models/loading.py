@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tuner_service.compiler.invoke import CompileError, run_compiler
+from tuner_service.compiler.proof import ELIDED
 from tuner_service.errors import InputError
 from tuner_service.process import isolation
 
 if TYPE_CHECKING:
-    from tuner_service.compiler.layers import Survey
+    from tuner_service.models.layers import Survey
 
 COMPILE_TIMEOUT_S = 6 * 3600
 _MLIR_TEXT = re.compile(rb'^\s*("?(func|util)\.func\b|"builtin\.module"|module\b[^=\n]*[{=])', re.M)
@@ -36,14 +37,10 @@ class Model:
 
     def preprocessed(self, flags: Sequence[str]) -> str:
         """At the phase where a preprocessing spec meets it, without its weights."""
-        elided = (
-            "--mlir-elide-elementsattrs-if-larger=16",
-            "--mlir-elide-resource-strings-if-larger=16",
-        )
-        return self.compile([*flags, "--compile-to=preprocessing", *elided])
+        return self.compile([*flags, "--compile-to=preprocessing", *ELIDED])
 
     def survey(self, flags: Sequence[str]) -> "Survey":
-        from tuner_service.compiler.layers import survey
+        from tuner_service.models.layers import survey
 
         return survey(self.preprocessed(flags))
 

@@ -1,6 +1,6 @@
 import hashlib
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -23,6 +23,8 @@ class Target:
     """On a CPU."""
     isa: str = ""
     """On a CPU, its widest vector extension: avx512, avx2, sse, neon."""
+    caches: tuple[int, ...] = field(default=(), compare=False)
+    """On a CPU that was asked, a core's L1 and L2 in bytes. They only order the candidates."""
 
     @cached_property
     def device_id(self) -> str:
@@ -38,10 +40,13 @@ class Target:
         return f"{self.device_id}-iree{self.compiler}"
 
     def to_json(self) -> dict[str, Any]:
-        return {"id": self.id, **asdict(self), "flags": list(self.flags)}
+        data = {"id": self.id, **asdict(self), "flags": list(self.flags)}
+        caches = data.pop("caches")
+        return data | {"caches": list(caches)} if caches else data
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         values = {name: value for name, value in data.items() if name != "id"}
         values["flags"] = tuple(data["flags"])
+        values["caches"] = tuple(data.get("caches", ()))
         return cls(**values)

@@ -18,6 +18,7 @@ class TargetView(Answer):
     flags: list[str]
     threads: int | None = None
     isa: str = ""
+    caches: list[int] = Field(default=[], description="A CPU core's L1 and L2 in bytes, if known")
     stale: bool = Field(description="Its device is known with a newer compiler or baseline flags")
     workers: int = Field(description="Live workers that take its jobs")
     queued: int
@@ -28,10 +29,8 @@ class TargetView(Answer):
     unsettled_winners: int = Field(default=0, description="Of those, from an undecided race")
 
     def to_record(self) -> Target:
-        flags = tuple(self.flags)
-        return Target(
-            self.backend, self.arch, self.model, self.compiler, flags, self.threads, self.isa
-        )
+        device = self.backend, self.arch, self.model, self.compiler, tuple(self.flags)
+        return Target(*device, self.threads, self.isa, tuple(self.caches))
 
 
 class WorkerView(Answer):

@@ -1,4 +1,6 @@
 import random
+import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -6,13 +8,13 @@ from tests.compiler.running import assert_right
 from tests.problems import random_problem
 from tests.support import conv
 from tuner_service.backends import build, make_space, make_target
-from tuner_service.backends.cpu import prior
+from tuner_service.backends.cpu import caches, prior
 from tuner_service.backends.cpu.device import cpu_features
 from tuner_service.backends.cpu.host import VECTORS
 from tuner_service.backends.cpu.tilings import Tilings
 from tuner_service.compiler.emit import emit, roots
 from tuner_service.errors import InputError
-from tuner_service.records import Module, Pins
+from tuner_service.records import Module, Pins, Target
 
 LAST = {"input_layout": "NHWC", "filter_layout": "HWIO", "output_layout": "NHWC"}
 
@@ -52,7 +54,7 @@ def test_each_form_is_right_on_prime_sizes(fields, knobs):
 def test_tiles_fit_each_vector_unit(arch):
     problem, target = conv(in_channels=19, out_channels=70, input_size=21), make_target(arch)
     cpu = VECTORS[target.isa]
-    tilings = Tilings(roots(problem)[0], cpu, 1, ())
+    tilings = Tilings(roots(problem)[0], target, ())
     used = [prior.registers(tilings.tiling(point)) for point in tilings.points]
     assert cpu.registers // 2 < max(used) <= cpu.registers
     candidate = first(make_space(problem, target), panels=1)
@@ -102,3 +104,26 @@ def test_a_target_spells_out_the_host():
 def test_only_listed_flags_are_accepted(flag):
     with pytest.raises(InputError, match="flag: "):
         make_target("cpu", flags=[flag])
+
+
+def test_a_target_keeps_this_machines_caches_outside_its_id():
+    target = make_target("cpu")
+    names = "LEVEL1_DCACHE_SIZE", "LEVEL2_CACHE_SIZE"
+    assert target.caches == tuple(int(subprocess.check_output(["getconf", n])) for n in names)
+    assert Target.from_json(target.to_json()).caches == target.caches
+    released = Target.from_json({k: v for k, v in target.to_json().items() if k != "caches"})
+    assert (released, released.id, released.caches) == (target, target.id, ())
+
+
+def test_a_named_architecture_has_its_usual_caches():
+    assert caches.of_target(make_target("sapphirerapids")) == (48 << 10, 2 << 20)
+
+
+def test_a_smaller_cache_brings_blocked_reductions_forward():
+    root = roots(conv(in_channels=256, out_channels=64, input_size=14))[0]
+
+    def blocks(sizes):
+        points = Tilings(root, replace(make_target("x86-64-v3"), caches=sizes), ()).points
+        return sum(point.reduction_blocks for point in points[:20])
+
+    assert blocks((8 << 10, 64 << 10)) > blocks((4 << 20, 64 << 20))

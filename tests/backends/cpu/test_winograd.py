@@ -7,12 +7,12 @@ import pytest
 from tests.compiler.running import assert_right
 from tests.problems import random_problem
 from tests.support import conv
-from tuner_service.backends import make_space, make_target
-from tuner_service.backends.cpu.host import VECTORS
+from tuner_service.backends import backend_of, make_space, make_target
 from tuner_service.backends.cpu.plan import layouts_of
 from tuner_service.backends.cpu.tilings import Tilings
 from tuner_service.backends.cpu.winograd import POINTS, Cut
 from tuner_service.compiler.emit import roots
+from tuner_service.records import Pins
 
 LAST = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
 PRIME = {"in_channels": 37, "out_channels": 41, "input_size": 19}
@@ -57,8 +57,12 @@ def test_each_form_is_right_on_prime_sizes(fields, knobs):
 def suited_problems(count):
     problems = (random_problem(seed, channels=40) for seed in range(10**4))
     suited = (p for p in problems if roots(p) and can_use_it(p))
-    cpu = VECTORS[make_target("cpu").isa]
-    offered = (p for p in suited if points_of(Tilings(roots(p)[0], cpu, 2, ())))
+    target = make_target("cpu", threads=2)
+    offered = (
+        problem
+        for problem in suited
+        if any(p.algorithm == "winograd" for p in Tilings(roots(problem)[0], target, ()).points)
+    )
     return [next(offered) for _ in range(count)]
 
 
@@ -73,3 +77,18 @@ def test_a_random_kernel_is_right(number):
 @pytest.mark.parametrize("fields", [{"dtype": "i8"}, {"stride": 2}, {"dilation": 2}])
 def test_it_is_not_offered_where_it_would_be_wrong(fields):
     assert not can_use_it(conv(**PRIME | fields))
+
+
+def test_it_can_be_kept_out_of_every_root_op():
+    problem, target = conv(**PRIME, direction="dgrad", stride=2, kernel_size=5), make_target("cpu")
+    whole, direct = (make_space(problem, target, Pins(winograd=each)) for each in (True, False))
+
+    def transforms(point):
+        return ["transform_input" in entry.config for entry in whole.candidate(point).entries]
+
+    assert any(transforms(points_of(whole)[0])[1:])
+    assert len(direct.points) == len(whole.points) - len(points_of(whole))
+    assert not points_of(direct)
+    assert not any(any(transforms(point)) for point in direct.points[::50])
+    assert "NaN" in backend_of(target).caveat(points_of(whole)[0])
+    assert not backend_of(target).caveat(direct.points[0])

@@ -12,7 +12,7 @@ from .host import CPU_NAMES, cpu_target
 def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     from .space import CpuSpace
 
-    return CpuSpace(conv, target, pins.split_k)
+    return CpuSpace(conv, target, pins)
 
 
 def _caveat(knobs: Knobs) -> str:

@@ -9,6 +9,8 @@ from tuner_service.process.cores import physical_cores
 from tuner_service.records import Target
 from tuner_service.runner.drivers import Found
 
+from . import caches
+
 _MOST_WORKERS = 64
 
 
@@ -21,9 +23,9 @@ def devices(driver: str) -> list[Found]:
 
 def on_device(target: Target, found: Found) -> Target | None:
     fits = found.threads == target.threads and target.isa in cpu_features()
-    return (
-        replace(target, model=found.model) if fits and target.model in ("", found.model) else None
-    )
+    if not fits or target.model not in ("", found.model):
+        return None
+    return replace(target, model=found.model, caches=caches.of_this_machine())
 
 
 def cpu_features() -> set[str]:

@@ -10,6 +10,8 @@ from tuner_service.compiler.invoke import CompileError, compiler_version, run_co
 from tuner_service.errors import InputError
 from tuner_service.records import Target
 
+from . import caches
+
 _X86 = ("x86-64-v2", "x86-64-v3", "x86-64-v4", "haswell", "skylake-avx512", "sapphirerapids")
 _ZEN = ("znver2", "znver3", "znver4", "znver5")
 _ARM = ("cortex-a76", "neoverse-n1", "neoverse-v1", "neoverse-v2")
@@ -52,7 +54,8 @@ def cpu_target(arch: str, model: str, threads: int, extra: Sequence[str]) -> Tar
     if "host" in (value_of(given, _CPU), value_of(given, _FEATURES)):
         resolved.append(f"{_FEATURES}={','.join(features)}")
     flags = overridden(given, resolved)
-    return Target("cpu", name, model, compiler_version(), flags, threads, _isa(features, triple))
+    isa, sizes = _isa(features, triple), caches.of_this_machine() if arch == "cpu" else ()
+    return Target("cpu", name, model, compiler_version(), flags, threads, isa, sizes)
 
 
 def _isa(features: list[str], triple: str) -> str:
@@ -65,6 +68,7 @@ def _isa(features: list[str], triple: str) -> str:
 
 @cache
 def _resolve(flags: tuple[str, ...]) -> tuple[str, list[str], str]:
+    """From text: a target's attribute has no bindings, and the API may not load them anyway."""
     try:
         text = run_compiler([*flags, "--compile-to=preprocessing"], source="module {}")
     except CompileError as error:

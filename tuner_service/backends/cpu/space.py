@@ -7,13 +7,14 @@ from tuner_service.compiler.emit import emit, roots
 from tuner_service.compiler.root import REDUCTIONS
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
-from tuner_service.records import DEFAULT, Candidate, Knobs, Target
+from tuner_service.records import DEFAULT, Candidate, Knobs, Pins, Target
 
-from . import native
+from . import attributes, native
 from .host import VECTORS
 from .kernel import Tiling
+from .knobs import PIPELINE, NativeKnobs, TiledKnobs, plain, typed
 from .rewrite import rewrite_entry
-from .tilings import PIPELINE, Tilings
+from .tilings import Tilings
 
 _SPLITS = (1, 2, 4, 8, 16)
 _NATIVE_RANK = 9
@@ -21,21 +22,21 @@ _NATIVE_RANK = 9
 
 
 class CpuSpace:
-    def __init__(self, conv: Conv, target: Target, split_k: int | None) -> None:
-        cpu = VECTORS[target.isa]
+    def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
+        split_k = pins.split_k
         splits = (split_k,) if split_k else _SPLITS if conv.direction == "wgrad" else ()
-        every = (Tilings(root, cpu, target.threads or 1, splits) for root in roots(conv))
+        every = (Tilings(root, target, splits) for root in roots(conv))
         self._roots = [each for each in every if each.points]
-        rewrites = self._roots[0].points if self._roots else []
+        rewrites = [*filter(pins.admits, map(plain, self._roots[0].points))] if self._roots else []
         main = next(iter(find_dispatches(emit(conv), target)), None)
         self.default_config = (
-            native.describe(main.default_lowering, main.default_translation)
+            attributes.describe(main.default_lowering, main.default_translation)
             if main
             else DEFAULT.config
         )
-        self._native = main and native.NativeTiles(main, cpu)
-        tiles = list(self._native.points()) if self._native and split_k in (None, 1) else []
-        tiles = [knobs | {"split_k": 1} for knobs in tiles] if splits else tiles
+        self._native = main and native.NativeTiles(main, VECTORS[target.isa])
+        whole = self._native if split_k in (None, 1) else None
+        tiles = list(map(plain, whole.points(1 if splits else None))) if whole else []
         self.points = rewrites[:_NATIVE_RANK] + tiles[:1] + rewrites[_NATIVE_RANK:] + tiles[1:]
         if split_k and not self.points:
             raise InputError(
@@ -44,19 +45,24 @@ class CpuSpace:
             )
 
     def candidate(self, knobs: Knobs) -> Candidate:
-        if knobs["pipeline"] != PIPELINE:
+        chosen = typed(knobs)
+        if isinstance(chosen, NativeKnobs):
             assert self._native
-            return self._native.candidate(knobs)
+            return self._native.candidate(chosen)
         main, *others = self._roots
-        tiling = main.tiling(knobs)
+        tiling = main.tiling(chosen)
         entries = [rewrite_entry(main.root, tiling)]
-        entries += [rewrite_entry(o.root, o.tiling(_closest(o.points, knobs))) for o in others]
+        for other in others:
+            if closest := _closest(other.points, chosen):
+                entries.append(rewrite_entry(other.root, other.tiling(closest)))
         return Candidate(knobs, tuple(entries), _config(main, tiling) | knobs)
 
 
-def _closest(points: list[Knobs], knobs: Knobs) -> Knobs:
-    """The most promising of those that differ in the fewest knobs."""
-    return min(points, key=lambda point: len(point.items() - knobs.items()))
+def _closest(points: list[TiledKnobs], knobs: TiledKnobs) -> TiledKnobs | None:
+    """The most promising of those that differ least. `direct` holds for every root op."""
+    allowed = (point for point in points if point.algorithm in ("direct", knobs.algorithm))
+    wanted = vars(knobs).items()
+    return min(allowed, key=lambda point: len(vars(point).items() - wanted), default=None)
 
 
 def _config(owner: Tilings, tiling: Tiling) -> dict[str, Any]:
@@ -64,7 +70,7 @@ def _config(owner: Tilings, tiling: Tiling) -> dict[str, Any]:
     tile = {tiling.row_loop: tiling.rows, tiling.plan.vector.name: tiling.width}
     loops = owner.root.loops
     parallel = [0 if loop in REDUCTIONS else tile.get(loop, 1) for loop in loops]
-    return native.config(
+    return attributes.config(
         PIPELINE,
         distribution=parallel,
         vector_common_parallel=parallel,

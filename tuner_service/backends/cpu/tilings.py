@@ -6,18 +6,18 @@ from dataclasses import replace
 from functools import cache, cached_property
 from itertools import product
 from math import prod
-from typing import Any
 
 from tuner_service.compiler.root import Root
-from tuner_service.records import Knobs
+from tuner_service.records import Target
 
-from . import prior
-from .host import Vectors
+from . import caches
+from .host import VECTORS
 from .kernel import MAX_UNROLL, ORDERS, Tiling, factors
+from .knobs import PIPELINE, TiledKnobs
 from .plan import Layout, layouts_of, make_plan
+from .prior import Prior, registers
 from .winograd import POINT
 
-PIPELINE = "RegisterTiled"
 AXES = {"N": "batch", "G": "group", "O": "out_channel", "D": "depth", "H": "height", "W": "width"}
 
 _LOOPS = {name: loop for loop, name in AXES.items()}
@@ -29,14 +29,17 @@ _HOPELESS = 3
 
 
 class Tilings:
-    def __init__(self, root: Root, cpu: Vectors, threads: int, splits: tuple[int, ...]) -> None:
+    def __init__(self, root: Root, target: Target, splits: tuple[int, ...]) -> None:
         """`splits` is empty where split-K is no knob."""
-        self.root, self._cpu, self._threads, self._splits = root, cpu, threads, splits
+        self.root, self._threads, self._splits = root, target.threads or 1, splits
+        self._cpu, self._prior = VECTORS[target.isa], Prior(*caches.of_target(target))
         self._plan = cache(lambda layout: make_plan(root, layout))
-        self._staging = cache(lambda layout: prior.staging_cycles(self._plan(layout), cpu.lanes))
+        self._staging = cache(
+            lambda layout: self._prior.staging_cycles(self._plan(layout), self._cpu.lanes)
+        )
 
     @cached_property
-    def points(self) -> list[Knobs]:
+    def points(self) -> list[TiledKnobs]:
         """By their estimates, with each repeat of a layout or a tile shape set back a little."""
         shapes = [each for layout in layouts_of(self.root) for each in self._shapes(layout)]
         least = min((cycles for cycles, _, _ in shapes), default=0)
@@ -50,7 +53,7 @@ class Tilings:
             key=lambda each: each[0],
         )
         seen: Counter[object] = Counter()
-        ranked: list[tuple[float, int, Knobs]] = []
+        ranked: list[tuple[float, int, TiledKnobs]] = []
         for cycles, layout, tiling in scored:
             family = replace(layout, panel=bool(layout.panel)), tiling.row_loop
             shape = family, tiling.rows, tiling.vectors
@@ -59,42 +62,40 @@ class Tilings:
             ranked.append((cycles * setback, len(ranked), self._knobs(layout, tiling)))
         return [knobs for _, _, knobs in sorted(ranked)]
 
-    def tiling(self, knobs: Knobs) -> Tiling:
-        values: dict[str, Any] = dict(knobs)
-        panel = values["panels"] * values["vectors"] * self._cpu.lanes
-        winograd = values["algorithm"] == "winograd"
-        plan = self._plan(Layout(_LOOPS[values["vector_axis"]], values["im2col"], panel, winograd))
+    def tiling(self, knobs: TiledKnobs) -> Tiling:
+        panel = knobs.panels * knobs.vectors * self._cpu.lanes
+        winograd = knobs.algorithm == "winograd"
         return Tiling(
-            plan,
+            self._plan(Layout(_LOOPS[knobs.vector_axis], knobs.im2col, panel, winograd)),
             self._cpu.lanes,
-            _LOOPS.get(values["row_axis"], ""),
-            values["rows"],
-            values["vectors"],
-            values["outermost"],
-            bool(values["unroll"]),
-            values["reduction_blocks"],
-            values.get("split_k", 1),
+            _LOOPS.get(knobs.row_axis, ""),
+            knobs.rows,
+            knobs.vectors,
+            knobs.outermost,
+            bool(knobs.unroll),
+            knobs.reduction_blocks,
+            knobs.split_k or 1,
             self._threads,
         )
 
-    def _knobs(self, layout: Layout, tiling: Tiling) -> Knobs:
-        knobs: Knobs = {
-            "pipeline": PIPELINE,
-            "algorithm": "winograd" if layout.winograd else "direct",
-            "vector_axis": AXES[layout.vector],
-            "im2col": layout.expand,
-            "panels": int(layout.panel > 0),
-            "row_axis": AXES.get(tiling.row_loop, "none"),
-            "rows": tiling.rows,
-            "vectors": tiling.vectors,
-            "outermost": tiling.order,
-            "unroll": int(tiling.unroll),
-            "reduction_blocks": tiling.blocks,
-        }
-        return knobs | {"split_k": tiling.split_k} if self._splits else knobs
+    def _knobs(self, layout: Layout, tiling: Tiling) -> TiledKnobs:
+        return TiledKnobs(
+            pipeline=PIPELINE,
+            algorithm="winograd" if layout.winograd else "direct",
+            vector_axis=AXES[layout.vector],
+            im2col=layout.expand,
+            panels=int(layout.panel > 0),
+            row_axis=AXES.get(tiling.row_loop, "none"),
+            rows=tiling.rows,
+            vectors=tiling.vectors,
+            outermost=tiling.order,
+            unroll=int(tiling.unroll),
+            reduction_blocks=tiling.blocks,
+            split_k=tiling.split_k if self._splits else None,
+        )
 
     def _cycles(self, layout: Layout, tiling: Tiling) -> float:
-        return self._staging(layout) + prior.kernel_cycles(tiling)
+        return self._staging(layout) + self._prior.kernel_cycles(tiling)
 
     def _shapes(self, plain: Layout) -> Iterator[tuple[float, Layout, Tiling]]:
         """The best register tiles of a layout, without panels and with them."""
@@ -109,7 +110,7 @@ class Tilings:
                 for name, size in loops or [("", 1)]:
                     for rows in _even_tiles(size, spare // vectors):
                         tiling = Tiling(plan, lanes, name, rows, vectors, threads=self._threads)
-                        if prior.registers(tiling) <= spare:
+                        if registers(tiling) <= spare:
                             cut = replace(tiling, blocks=self._blocks(tiling)[-1])
                             cycles = min(self._cycles(layout, each) for each in (tiling, cut))
                             found.append((cycles, layout, tiling))

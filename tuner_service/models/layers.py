@@ -1,6 +1,5 @@
 """The convolutions in a model, as the problems that have the same root ops."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +7,11 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
+from tuner_service.compiler import matchers
+from tuner_service.compiler.emit import roots
+from tuner_service.compiler.reading import parse, producer, walk
+from tuner_service.compiler.root import Index, Root
+from tuner_service.compiler.text import commas, literal
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv, layouts
 from tuner_service.problem.dtypes import accumulator
@@ -15,11 +19,7 @@ from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Entry
 
-from .emit import roots
-from .root import Index
-from .text import commas
-
-_BODY = re.compile(r"(arith.ext(f|si) )*arith.mul[fi] arith.add[fi] linalg.yield")
+_WIDENING = ("arith.extf", "arith.extsi")
 # What a loop is, by whether it indexes the input, the filter and the output.
 _ROLES = {(1, 0, 1): "N", (1, 1, 1): "G", (0, 1, 1): "O", (1, 1, 0): "I"}
 
@@ -36,8 +36,8 @@ class Layer:
         """The entry, matching this op's loop order."""
         if entry.stage == "codegen":
             return entry
-        ours = commas(roots(self.conv)[0].maps)
-        return replace(entry, matcher=entry.matcher.replace(ours, commas(self.maps)))
+        matcher = matchers.in_loop_order(entry.matcher, roots(self.conv)[0], self.maps)
+        return replace(entry, matcher=matcher)
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class Survey:
 def survey(preprocessed: str) -> Survey:
     """`preprocessed` is the model at the phase where a preprocessing spec meets it."""
     found = Survey([], [], {})
-    module = ir.Module.parse(preprocessed, ir.Context())
-    for op in _walk(module.operation):
+    module = parse(preprocessed)
+    for op in walk(module.operation):
         if op.name == "hal.tensor.import" and op.parent.name == "util.func":
             name = op.parent.attributes["sym_name"].value.removesuffix("$async")
             tensor = op.results[0].type
@@ -72,34 +72,42 @@ def survey(preprocessed: str) -> Survey:
     return found
 
 
-def _walk(op: Any) -> Iterator[Any]:
-    for block in (block for region in op.regions for block in region.blocks):
-        for inner in block.operations:
-            yield inner.operation
-            yield from _walk(inner.operation)
-
-
 def _shape(tensor: Any) -> tuple[int, ...]:
     return tuple(tensor.shape)
 
 
 def _multiplies_and_adds(op: Any) -> bool:
-    names = (each.operation.name for each in op.regions[0].blocks[0].operations)
-    return bool(_BODY.fullmatch(" ".join(names)))
+    """Whether the body gives `sum + x * w`, in any order, with no other use of its arguments."""
+    body = op.regions[0].blocks[0]
+    x, w, total = body.arguments
+    *_, last = body.operations
+    add = producer(last.operands[0], "arith.addf", "arith.addi")
+    terms = [term for term in add.operands if term != total] if add else []
+    product = len(terms) == 1 and producer(terms[0], "arith.mulf", "arith.muli")
+    return bool(product) and [*map(_narrow, product.operands)] in ([x, w], [w, x])
+
+
+def _narrow(value: Any) -> Any:
+    widening = producer(value, *_WIDENING)
+    return _narrow(widening.operands[0]) if widening else value
 
 
 def _is_convolution(op: Any) -> bool:
     if op.name == "linalg.generic":
-        sliding = any("+" in str(each) for each in op.attributes["indexing_maps"])
+        indices = (index for each in op.attributes["indexing_maps"] for index in each.value.results)
+        sliding = any(isinstance(index, ir.AffineAddExpr) for index in indices)
         return len(op.operands) == 3 and sliding and _multiplies_and_adds(op)
-    return bool(re.match(r"linalg\.(depthwise_)?conv_", op.name))
+    return bool(op.name.startswith(("linalg.conv_", "linalg.depthwise_conv_")))
 
 
 def _layer(op: Any) -> Layer:
     if len(op.operands) != 3:
         raise InputError("zero points are not supported")
     maps = [each.value for each in linalg.get_indexing_maps(op)]
-    fields = _fields(op, [[_index(result) for result in each.results] for each in maps])
+    indices = [[_index(result) for result in each.results] for each in maps]
+    if op.name == "linalg.generic" and not linalg.isa_convolution_op(op):
+        raise InputError("its loops are not those of a convolution")
+    fields = _fields(op, indices)
     x, w, y = (_shape(operand.type) for operand in op.operands)
     for extra, source, split in _readings(op, fields):
         conv = simplest(parse_problem(fields | extra))
@@ -107,16 +115,34 @@ def _layer(op: Any) -> Layer:
         if not root or root.shapes[1:] != (w, y) or len(root.shapes[0]) != len(x):
             continue
         sizes = tuple(size for size, _, _ in root.source)
-        if (sizes, root.is_padded, root.splits_groups) == (source, bool(extra), split):
+        same_input = (sizes, root.is_padded, root.splits_groups) == (source, bool(extra), split)
+        if same_input and _by_place(indices, root) == _by_place(root.indices, root):
             return Layer(conv, tuple(f"affine_map<{each}>" for each in maps))
     raise InputError("its axes are not those of a problem")
 
 
-def _index(expression: object) -> Index:
-    terms = [re.fullmatch(r"(d\d+)(?: \* (\d+))?", term) for term in str(expression).split(" + ")]
-    if not all(terms) or len(terms) > 2:
-        raise InputError(f"the index {expression} is not supported")
-    return {term[1]: int(term[2] or 1) for term in terms if term}
+def _by_place(indices: Sequence[list[Index]], root: Root) -> list[Index]:
+    """Without unit loops, and with each loop named after the first plain axis that it indexes."""
+    _, w, y = indices
+    names: dict[str, str] = {}
+    for place, (index, size) in enumerate(zip(y + w, root.shapes[2] + root.shapes[1], strict=True)):
+        if size > 1:
+            names.setdefault(next(iter(index)), str(place))
+    axes = (index for each in indices for index in each)
+    return [{names[loop]: step for loop, step in index.items() if loop in names} for index in axes]
+
+
+def _index(expression: Any) -> Index:
+    is_sum = isinstance(expression, ir.AffineAddExpr)
+    index = {}
+    for term in (expression.lhs, expression.rhs) if is_sum else (expression,):
+        loop, step = term, 1
+        if isinstance(term, ir.AffineMulExpr) and isinstance(term.rhs, ir.AffineConstantExpr):
+            loop, step = term.lhs, term.rhs.value
+        if not isinstance(loop, ir.AffineDimExpr) or step < 1:
+            raise InputError(f"the index {expression} is not supported")
+        index[f"d{loop.position}"] = step
+    return index
 
 
 def _fields(op: Any, indices: Sequence[list[Index]]) -> dict[str, Any]:
@@ -162,10 +188,9 @@ def _readings(
 
     Each is the fields that differ, the input's shape, and whether groups are split in between.
     """
-    pad = _producer(op.operands[0])
-    if split := bool(pad and pad.name == "tensor.expand_shape"):
-        pad = _producer(pad.operands[0])
-    if pad and pad.name == "tensor.pad" and len(pad.operands) == 1 and _pads_zeros(pad):
+    expand = producer(op.operands[0], "tensor.expand_shape")
+    pad, split = producer((expand or op).operands[0], "tensor.pad"), bool(expand)
+    if pad and len(pad.operands) == 1 and _pads_zeros(pad):
         source = _shape(pad.operands[0].type)
         layout = fields["input_layout"]
         layout = layout.replace("GC", "C") if len(layout) > len(source) else layout
@@ -178,12 +203,8 @@ def _readings(
     yield {}, _shape(op.operands[0].type), False
 
 
-def _producer(value: Any) -> Any:
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
-
-
 def _pads_zeros(pad: Any) -> bool:
     *_, last = pad.regions[0].blocks[0].operations
-    constant = _producer(last.operands[0])
-    is_constant = constant and constant.name == "arith.constant"
-    return bool(is_constant and re.match(r"0(\.0+e\+00)? ", str(constant.attributes["value"])))
+    constant, dtype = producer(last.operands[0], "arith.constant"), str(last.operands[0].type)
+    zero = ir.Attribute.parse(f"{literal(0, dtype)} : {dtype}", pad.context)
+    return bool(constant and constant.attributes["value"] == zero)

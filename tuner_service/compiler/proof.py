@@ -1,0 +1,45 @@
+"""Counts the ops that each entry was applied to. IREE ignores a spec without a word."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from tuner_service.records import Entry
+
+ELIDED = ("--mlir-elide-elementsattrs-if-larger=16", "--mlir-elide-resource-strings-if-larger=16")
+"""Keeps a model's weights out of printed IR."""
+_REWRITTEN = "iree-preprocessing-transform-interpreter"
+_CONFIGURED = "iree-hal-dump-executable-sources"
+
+
+def flags(folder: Path) -> list[str]:
+    """Make a compile leave in `folder` what `uses` reads."""
+    return [
+        f"--iree-hal-dump-executable-configurations-to={folder}",
+        f"--mlir-print-ir-after={_REWRITTEN},{_CONFIGURED}",
+        f"--mlir-print-ir-tree-dir={folder}",
+        *ELIDED,
+    ]
+
+
+def uses(entries: Sequence[Entry], folder: Path) -> Counter[Entry]:
+    """What cannot be read from the compiler's own output counts as not applied."""
+    if not entries:
+        return Counter()
+    from . import traces
+
+    configured = _printed(folder, _CONFIGURED)
+    left = [entry for entry in entries if entry.marker in configured]
+    found: Counter[Entry] = Counter()
+    if rewrites := [entry for entry in left if entry.stage == "preprocessing"]:
+        found += traces.replaced(rewrites, _printed(folder, _REWRITTEN))
+    if configs := [entry for entry in left if entry.stage == "codegen"]:
+        found += traces.configured(configs, configured)
+    return found
+
+
+def _printed(folder: Path, after: str) -> str:
+    """The whole module, after the pass's last run."""
+    paths = folder.glob(f"*/*_{after}.mlir")
+    last = max(paths, key=lambda path: int(path.name.partition("_")[0]), default=None)
+    return last.read_text(errors="replace") if last else ""

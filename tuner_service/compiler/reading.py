@@ -1,0 +1,36 @@
+"""Finds its way in IR, through IREE's bindings."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from iree.compiler import ir
+
+
+def parse(text: str) -> Any:
+    """The module owns its ops, so it must outlive them."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    return ir.Module.parse(text, context)
+
+
+def walk(op: Any) -> Iterator[Any]:
+    for block in (block for region in op.regions for block in region.blocks):
+        for inner in block.operations:
+            yield inner.operation
+            yield from walk(inner.operation)
+
+
+def ancestor(op: Any, name: str) -> Any:
+    while op.name != name:
+        op = op.parent
+    return op
+
+
+def attribute(op: Any, name: str) -> Any:
+    return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
+
+
+def producer(value: Any, *names: str) -> Any:
+    """None unless it is one of these ops."""
+    op = None if isinstance(value.owner, ir.Block) else value.owner.operation
+    return op if op is not None and op.name in names else None

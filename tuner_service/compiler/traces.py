@@ -1,0 +1,59 @@
+"""What applied entries leave in a module."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import iree_codegen
+
+from tuner_service.records import Entry
+
+from .dispatches import annotated
+from .inject import REPLACED
+from .reading import ancestor, attribute, parse, walk
+from .text import MARKER
+
+
+def replaced(entries: Sequence[Entry], text: str) -> Counter[Entry]:
+    """Just after the preprocessing spec, each op that was replaced is still there, and marked."""
+    marks = {REPLACED.replace(MARKER, entry.marker): entry for entry in entries}
+    module = parse(text)
+    functions = (op for op in module.body.operations if op.operation.name == "util.func")
+    ops = (op for function in functions for op in walk(function))
+    return Counter(marks[name] for op in ops for name in op.attributes if name in marks)
+
+
+def configured(entries: Sequence[Entry], text: str) -> Counter[Entry]:
+    """Equal dispatches share one function, so each call of a function counts."""
+    marks, module = {entry.marker: entry for entry in entries}, parse(text)
+    calls: Counter[tuple[str, str]] = Counter()
+    held = []
+    for op in walk(module.operation):
+        if op.name == "stream.cmd.dispatch":
+            calls.update({(ref.value[0], ref.value[-1]) for ref in op.attributes["entry_points"]})
+        elif "lowering_config" in op.attributes:
+            held += [(marks[name], op) for name in op.attributes if name in marks]
+    found: Counter[Entry] = Counter()
+    for entry, op in held:
+        if _has_config(op, entry):
+            executable, function = ancestor(op, "hal.executable"), ancestor(op, "func.func")
+            found[entry] += calls[_name(executable), _name(function)]
+    return found
+
+
+def _has_config(op: Any, entry: Entry) -> bool:
+    if not (text := annotated(entry)).startswith("#iree_codegen.compilation_info<"):
+        return False
+    info = iree_codegen.CompilationInfoAttr(ir.Attribute.parse(text, op.context))
+    translation = attribute(ancestor(op, "func.func"), "translation_info")
+    wanted = iree_codegen.TranslationInfoAttr(info.translation_info).pass_pipeline
+    return bool(
+        op.attributes["lowering_config"] == info.lowering_config
+        and translation is not None
+        and iree_codegen.TranslationInfoAttr(translation).pass_pipeline == wanted
+    )
+
+
+def _name(symbol: Any) -> str:
+    return str(symbol.attributes["sym_name"].value)
