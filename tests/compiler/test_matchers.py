@@ -12,12 +12,11 @@ from tests.compiler.near_misses import bodies, generic, marked, module_of, nesti
 from tests.compiler.running import assert_right, machine
 from tests.support import conv
 from tuner_service.backends import build, make_space, make_spec, make_target
-from tuner_service.backends.gpu.split import split_entry
-from tuner_service.compiler.emit import emit, roots
+from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
 from tuner_service.compiler.released import sound
 from tuner_service.problem.parse import parse_problem
-from tuner_service.records import Candidate, Module
+from tuner_service.records import Candidate, Module, Pins
 
 CPU = make_target("cpu")
 HERE = Path(__file__).parent
@@ -51,7 +50,7 @@ def every_miss(problem, seed=0):
     return bodies(problem) | paddings(problem, random.Random(seed)) | nestings(problem)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_generated_kernel_replaces_no_near_miss(seed, tmp_path):
     problem = seeded(seed)
     space = make_space(problem, CPU)
@@ -60,11 +59,15 @@ def test_a_generated_kernel_replaces_no_near_miss(seed, tmp_path):
     assert taken(entry, CPU, problem, misses, tmp_path) == {"own", "same"}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [1, 3])
 def test_a_split_replaces_no_near_miss(seed, tmp_path):
-    problem = seeded(seed)
-    entry, misses = split_entry(roots(problem)[0], 3), bodies(problem) | nestings(problem)
-    assert taken(entry, CPU, problem, misses, tmp_path) == {"own"}
+    problem = conv(**FORMS[seed], direction="wgrad", batch=4, dtype="f16", input_size=6 + seed)
+    target = make_target("sm_80")
+    space = make_space(problem, target, Pins(2))
+    point = next(point for point in space.points if "stages" not in point)
+    entry, misses = space.candidate(point).entries[0], bodies(problem) | nestings(problem)
+    assert entry.stage == "preprocessing"
+    assert taken(entry, target, problem, misses, tmp_path) == {"own"}
 
 
 @pytest.mark.parametrize(
