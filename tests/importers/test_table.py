@@ -92,7 +92,8 @@ def test_what_is_passed_over_is_pointed_out():
         ("c;k;size;kernel;pad\n1;1;8;3;1,0", "can be one number or two"),
         (table("count", "0"), "count: must be"),
         (table("dtype", "fp8"), "'fp8' is not supported"),
-        (table("op", "MaxPool"), "unsupported operation or type 'MaxPool'"),
+        (table("op", "MaxPool"), "unsupported operation 'MaxPool'"),
+        (table("op", "Cnov"), "unsupported operation or type 'Cnov'"),
         (table("stride_h", "1"), "stride: is given both whole and by axis"),
         (table().replace("2,1024,14", "2,1024,"), "input_size: has no value for axis H"),
         (f"{HEADER}\n2,1024,14", "the row has 3 cells and the header 10"),
@@ -110,3 +111,31 @@ def test_every_bad_row_has_its_line():
     reading = read(f"Title\n{HEADER}\n{bad}\n\n{ROW}\n{bad}\n{ROW}")
     assert [error.line for error in reading.errors] == [3, 6]
     assert [item.count for item in reading.items] == [2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "G,N,K,C,Y,X,Hi,Wi\n4,1,4,2,3,3,10,10",
+        "groups,in_channels (per group),K/G,size,kernel\n4,2,4,10,3",
+        "g,channels,channels_per_group,filters,size,kernel\n4,8,2,16,10,3",
+        "NDim;Groups;BatchSize;OutChannels;InChannels;KernelH;KernelW;InputH;InputW;OutputH;"
+        "OutputW;LeftPadH;LeftPadW\n2;4;1;4;2;3;3;10;10;0;0;0;0",
+    ],
+)
+def test_channels_per_group(text):
+    assert only(text) == conv(groups=4, padding=0)
+
+
+def test_channels_that_disagree_with_those_per_group():
+    assert "its groups have 12" in cause("g,c,c_per_group,k,size,kernel\n4,8,3,16,10,3")
+
+
+def test_rows_of_other_layers_get_one_note():
+    reading = read(f"type,{HEADER}\nConv2d,{ROW}\nBatchNorm2d,n/a,,,,,,,,,\nMaxPool2d,{ROW}")
+    assert ([item.conv for item in reading.items], reading.errors) == ([EXPECTED], [])
+    assert "BatchNorm2d (1), MaxPool2d (1)" in reading.warnings[0].cause
+
+
+def test_a_spreadsheet_error_in_the_first_cell_is_no_comment():
+    assert "not '#N/A'" in cause(f"{HEADER}\n#N/A{ROW[1:]}")

@@ -47,8 +47,8 @@ def read_bytes(data: bytes, origin: str, dims: Mapping[str, int] | None = None) 
 
 
 def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
-    """For a server: native code runs in a child, which can crash or be ended."""
-    if not registry.needs_native_code(Source(io.BytesIO(data))):
+    """For a server: models and workbooks are read in a child, which can crash or be ended."""
+    if not registry.needs_isolation(Source(io.BytesIO(data))):
         return read_bytes(data, origin, dims)
     call = partial(isolation.call, doing="reading it", timeout_s=_UPLOAD_TIMEOUT_S)
     try:

@@ -1,13 +1,16 @@
 """Gathers what the lines of one source give, so that a bad line never stops the rest."""
 
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypeVar
 
 from tuner_service.errors import InputError
 from tuner_service.text import UnreadableError
 
 from . import capacity
-from .reading import BadLine, Item, Reading, merge_into, printable
+from .reading import BadLine, Item, Reading, merge_into, printable, quoted
 
 Entry = TypeVar("Entry")
 Repeatable = TypeVar("Repeatable", bound=Hashable)
@@ -17,47 +20,83 @@ _REMEMBERED = 50_000
 _LONGEST_CAUSE = 500
 
 
+class OtherOperationError(InputError):
+    """Such as a pooling: ordinary beside convolutions, and an error only where there is none."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"unsupported operation {name!r}: only convolutions are tuned")
+        self.name = name
+
+
 class Collector:
     def __init__(self, origin: str) -> None:
+        self.taken = 0
+        """How many entries were read or refused."""
         self._origin = origin
+        self._texts: Mapping[int, str] = {}
         self._items: dict[str, Item] = {}
         self._errors: list[BadLine] = []
         self._warnings: list[BadLine] = []
         self._unlisted = 0
-        self._known: dict[Hashable, list[Item] | str] = {}
+        self._known: dict[Hashable, list[Item] | InputError] = {}
+        self._others: Counter[str] = Counter()
+        self._first_other: BadLine | None = None
+
+    @contextmanager
+    def part(self, name: str, texts: Mapping[int, str]) -> Iterator[None]:
+        """A sheet, say, whose lines have numbers, texts and meanings of their own."""
+        whole = self._origin
+        self._origin, self._texts, self._known = f"{whole}[{name}]", texts, {}
+        yield
+        self._origin, self._texts = whole, {}
 
     def read(
-        self, line: int | None, parse: Callable[[Entry, Warn], list[Item]], entry: Entry
-    ) -> list[Item] | str:
-        """Takes the entry's problems, or the cause of its `InputError`, and returns the same."""
+        self,
+        line: int | None,
+        parse: Callable[[Entry, Warn], list[Item]],
+        entry: Entry,
+        times: int = 1,
+    ) -> list[Item] | InputError:
+        """Takes the entry's problems, or its `InputError`, and returns the same."""
+        outcome: list[Item] | InputError
         try:
-            items = parse(entry, lambda cause: self.warn(line, cause))
+            outcome = parse(entry, lambda cause: self.warn(line, cause))
         except InputError as error:
-            self.fail(line, str(error))
-            return str(error)
-        items = [Item(merge_into(self._items, i).conv, i.count, i.split_k) for i in items]
-        if len(self._items) > capacity.MAX_PROBLEMS:
-            raise UnreadableError(
-                f"more than {capacity.MAX_PROBLEMS:,} different problems: split the source", line
-            )
-        return items
+            outcome = error.with_traceback(None)
+        self._take(line, outcome, times)
+        return outcome
 
     def read_repeated(
-        self, line: int, parse: Callable[[Repeatable, Warn], list[Item]], entry: Repeatable
+        self,
+        line: int,
+        parse: Callable[[Repeatable, Warn], list[Item]],
+        entry: Repeatable,
+        times: int = 1,
     ) -> None:
         """As `read`, but an entry is parsed only once: logs repeat a few lines very often."""
-        known = self._known.get(entry)
-        if known is None:
-            if len(self._known) >= _REMEMBERED:
-                self._known.clear()
-            self._known[entry] = self.read(line, parse, entry)
-        elif isinstance(known, str):
-            self.fail(line, known)
+        if (known := self._known.get(entry)) is not None:
+            self._take(line, known, times)
+            return
+        if len(self._known) >= _REMEMBERED:
+            self._known.clear()
+        self._known[entry] = self.read(line, parse, entry, times)
+
+    def _take(self, line: int | None, outcome: list[Item] | InputError, times: int) -> None:
+        self.taken += 1
+        if isinstance(outcome, list):
+            for item in outcome:
+                merge_into(self._items, item, times)
+            if len(self._items) > capacity.MAX_PROBLEMS:
+                cause = f"more than {capacity.MAX_PROBLEMS:,} different problems: split the source"
+                raise UnreadableError(cause, line)
+        elif isinstance(outcome, OtherOperationError):
+            self._others[outcome.name[:60]] += 1
+            self._first_other = self._first_other or self._bad_line(line, str(outcome))
         else:
-            for item in known:
-                merge_into(self._items, item)
+            self.fail(line, str(outcome))
 
     def fail(self, line: int | None, cause: str) -> None:
+        self.taken += 1
         if len(self._errors) < capacity.MAX_LISTED:
             self._errors.append(self._bad_line(line, cause))
         else:
@@ -68,6 +107,12 @@ class Collector:
             self._warnings.append(self._bad_line(line, cause))
 
     def finish(self) -> Reading:
+        if self._first_other and not (self._items or self._errors):
+            self._errors.append(self._first_other)
+        elif self._first_other:
+            names = ", ".join(f"{name} ({n:,})" for name, n in self._others.most_common(20))
+            cause = printable(f"skipped the lines of other operations: {names}")
+            self._warnings.append(replace(self._first_other, cause=cause))
         if self._unlisted:
             self._errors.append(self._bad_line(None, f"and {self._unlisted:,} more bad lines"))
         return Reading(list(self._items.values()), self._errors, self._warnings)
@@ -79,4 +124,5 @@ class Collector:
         return self.finish()
 
     def _bad_line(self, line: int | None, cause: str) -> BadLine:
-        return BadLine(self._origin, line, printable(cause[:_LONGEST_CAUSE]))
+        text = quoted(self._texts[line]) if line in self._texts else None
+        return BadLine(self._origin, line, printable(cause[:_LONGEST_CAUSE]), text)

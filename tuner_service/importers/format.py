@@ -14,5 +14,5 @@ class Format:
     recognises: Callable[[Source], object]
     """Looks at the source's head alone."""
     read: Callable[[Source, Collector], None]
-    native: bool = False
-    """It is read by native code, which a server keeps out of its own process."""
+    isolated: bool = False
+    """A server reads it in a child process, since its library may crash or take long."""

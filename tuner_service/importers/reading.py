@@ -47,7 +47,7 @@ class Reading:
         with suppress(UnreadableError):  # It is among the errors already.
             for number, line in lines if wanted else ():
                 if number in wanted:
-                    texts[origin, number] = printable(line[:_LONGEST_QUOTE].expandtabs().strip())
+                    texts[origin, number] = quoted(line)
                     if len(texts) == len(wanted):
                         break
         self.errors = [replace(e, text=texts.get((e.origin, e.line), e.text)) for e in self.errors]
@@ -67,15 +67,19 @@ def counted(conv: Conv, count: object, split_k: object) -> Item:
     return Item(conv, numbers[0] or 1, numbers[1])
 
 
-def merge_into(items: dict[str, Item], item: Item) -> Item:
+def merge_into(items: dict[str, Item], item: Item, times: int = 1) -> Item:
     """Adds an item to those of its key. Splits that disagree leave the split open."""
     merged = items.get(item.conv.key)
     if merged is None:
         merged = items[item.conv.key] = Item(item.conv, 0, item.split_k)
-    merged.count += item.count
+    merged.count += item.count * times
     if merged.split_k != item.split_k:
         merged.split_k = None
     return merged
+
+
+def quoted(line: str) -> str:
+    return printable(line[:_LONGEST_QUOTE].expandtabs().strip())
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ from tuner_service.problem import keys
 from tuner_service.problem.layouts import spatial_axes
 from tuner_service.problem.parse import parse_problem
 
-from ..collector import Warn
+from ..collector import OtherOperationError, Warn
 from ..reading import Item
 
 
@@ -42,12 +42,15 @@ _OPERATIONS = {
     ),
 }
 _TAIL = ("kernel_size", "input_size", "stride", "dilation", "pad_left", "pad_right")
+_CONVOLUTION = re.compile(r"\w*conv|grouped_(?!gemm)")
 _WHOLE = re.compile(r"-?[0-9]{1,18}")
 
 
 def parse(words: list[str], warn: Warn) -> list[Item]:
     name, *words = words
     if (operation := _OPERATIONS.get(name.removesuffix("_tile"))) is None:
+        if name.isidentifier() and not _CONVOLUTION.match(name):
+            raise OtherOperationError(name)
         raise InputError(f"unsupported operation {name!r}: use {', '.join(_OPERATIONS)}")
     numbers = _numbers(words)
     rank, groups, batch, outputs, inputs, *tail = numbers[_start(name, operation, numbers) :]

@@ -8,7 +8,7 @@ from typing import Any
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import parse_problem
 
-from .. import commands
+from .. import capacity, commands
 from ..collector import Collector, Warn
 from ..geometry import Fields
 from ..reading import Item
@@ -41,18 +41,20 @@ class Module:
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         self._shapes: dict[str, str] = {}
-        self._open: tuple[int, str] | None = None
+        self._open: tuple[int, str, int] | None = None
+        self._shaped: set[tuple[object, ...]] = set()
+        self._unshaped: list[tuple[int, Instruction]] = []
 
-    def take(self, number: int, line: str) -> bool:
+    def take(self, number: int, line: str, times: int) -> bool:
         """Whether the line was part of a convolution or a custom call."""
         if self._open:
-            start, text = self._open
+            start, text, first_times = self._open
             if number - start < _MOST_LINES and _continues(text, line):
-                self._open = start, f"{text} {line.strip()}"
+                self._open = start, f"{text} {line.strip()}", first_times
                 return True
-            self.close()
+            self._close()
         if "(" in line and has_call(line):
-            self._open = number, line.strip()[:_LONGEST]
+            self._open = number, line.strip()[:_LONGEST], times
             return True
         if "[" in line and "=" in line:
             self._define(line)
@@ -60,14 +62,25 @@ class Module:
             self._shapes.clear()
         return False
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        self._close()
+        # XLA logs an instruction with its operands' names, and again with their shapes.
+        for number, instruction in self._unshaped:
+            if instruction.outline not in self._shaped:
+                self._collector.read_repeated(number, _parse, instruction)
+
+    def _close(self) -> None:
         if not self._open:
             return
-        (number, text), self._open = self._open, None
+        (number, text, times), self._open = self._open, None
         call = syntax.CALL.search(text)
         if call and (call[1] == "convolution" or re.search(r"dim_labels|\$conv", text)):
             instruction = syntax.instruction(text, call, self._shapes)
-            self._collector.read_repeated(number, _parse, instruction)
+            if instruction.has_shapes or len(self._unshaped) >= capacity.MAX_LISTED:
+                self._shaped.add(instruction.outline)
+                self._collector.read_repeated(number, _parse, instruction, times)
+            else:
+                self._unshaped.append((number, instruction))
         self._define(text)
 
     def _define(self, line: str) -> None:

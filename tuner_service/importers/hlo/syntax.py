@@ -10,6 +10,7 @@ DEFINITION = re.compile(rf"\s*(?:ROOT\s+)?%?([\w.-]+)\s*=\s*({_SHAPE.pattern}|\(
 CALL = re.compile(r"(?<![\w.%-])(convolution|custom-call)\(")
 _DTYPES = {"f32": "f32", "f16": "f16", "bf16": "bf16", "s8": "i8", "s32": "i32"}
 _ITEM = re.compile(r"(?:\[[^\[\]]*\]|\{[^{}]*\}|[^,])+")
+_OUTLINE = re.compile(r"window=\{[^{}]*|dim_labels=[\w>-]+|\$conv\w+|_group_count=\d+")
 _INTEGERS = re.compile(r"-?[0-9]{1,18}")
 _WINDOW_DEFAULTS = {"size": 1, "stride": 1, "lhs_dilate": 1, "rhs_dilate": 1, "rhs_reversal": 0}
 
@@ -29,6 +30,15 @@ class Instruction:
     operands: tuple[str, ...]
     """Each one's shape, or its name where no shape is known."""
     attributes: str
+
+    @property
+    def has_shapes(self) -> bool:
+        return all("[" in operand for operand in self.operands[:2])
+
+    @property
+    def outline(self) -> tuple[object, ...]:
+        """What two mentions of one instruction share, with or without the operands' shapes."""
+        return self.result, *_OUTLINE.findall(self.attributes)
 
     def attribute(self, name: str) -> str:
         match = re.search(rf"\b{name}\\?\"?\s*[=:]\s*\\?\"?([^\s,\"\\}}]+)", self.attributes)

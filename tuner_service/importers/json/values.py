@@ -32,15 +32,15 @@ def read_lines(lines: Lines, collector: Collector) -> None:
             read_line(number, line, collector)
 
 
-def read_line(number: int, line: str, collector: Collector) -> None:
+def read_line(number: int, line: str, collector: Collector, times: int = 1) -> None:
     if not line.lstrip().startswith(("{", "[", '"')) and (found := commands.find(line)):
         for command in found:
             collector.read_repeated(number, commands.parse, command)
     elif len(line) < 1000 and line.count("{") == 1:
-        collector.read_repeated(number, _parse_text, line)
+        collector.read_repeated(number, _parse_text, line, times)
     else:
         try:
-            _read([(number, line)], collector)
+            _read([(number, line)], collector, times)
         except syntax.InvalidError as error:
             collector.fail(number, str(error))
 
@@ -58,9 +58,9 @@ def read_document(lines: Lines, collector: Collector) -> None:
         raise UnreadableError(str(error), error.line) from None
 
 
-def _read(lines: list[tuple[int, str]], collector: Collector) -> None:
+def _read(lines: list[tuple[int, str]], collector: Collector, times: int = 1) -> None:
     for path, value in _entries(lines):
-        collector.read(getattr(value, "line", lines[0][0]), _parse_entry, (path, value))
+        collector.read(getattr(value, "line", lines[0][0]), _parse_entry, (path, value), times)
 
 
 def _entries(lines: list[tuple[int, str]]) -> list[tuple[str, Any]]:

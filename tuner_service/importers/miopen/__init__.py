@@ -1,13 +1,17 @@
-"""MIOpenDriver commands, and the dialect of IREE Turbine's driver."""
+"""MIOpenDriver commands, and the dialects of IREE Turbine's and Fusilli's drivers."""
+
+import re
+from difflib import get_close_matches
 
 from tuner_service.errors import InputError
 from tuner_service.problem.layouts import spatial_axes
 from tuner_service.problem.parse import parse_problem
 
 from .. import geometry
-from ..collector import Warn
+from ..collector import OtherOperationError, Warn
 from ..geometry import Fields
 from ..reading import Item
+from . import fusilli
 from .flags import Flags
 
 DTYPES = {"conv": "f32", "convfp16": "f16", "convbfp16": "bf16", "convint8": "i8"}
@@ -30,6 +34,10 @@ COUNT_FLAGS = {
     "out_channels": "out_channels",
     "groups": "group_count",
 }
+OTHER_OPERATION = re.compile(
+    r"(?:[a-z]*norm|pool|activ|softmax|lrn|gemm|matmul|sdpa|rnn|dropout|reduce|tensorop)\w*"
+)
+"""Those that are known as such without a program's name before them."""
 # Old logs have no -F, and name the function that was called.
 _CALLERS = {"Forward": 1, "BackwardData": 2, "BackwardWeights": 4}
 
@@ -37,10 +45,17 @@ _CALLERS = {"Forward": 1, "BackwardData": 2, "BackwardWeights": 4}
 def parse(words: list[str], turbine: bool, caller: str, warn: Warn) -> list[Item]:
     """`caller` is empty unless the line comes from MIOpen's logger."""
     operation, *words = _from_operation(words)
+    if turbine and operation == "conv":
+        operation, words = fusilli.as_miopen(operation, words)
     if operation not in DTYPES:
+        misspelt = get_close_matches(operation.lower(), DTYPES, cutoff=0.75)
+        if operation.isalnum() and "conv" not in operation.lower() and not misspelt:
+            raise OtherOperationError(operation)
         kind = "type" if operation.startswith("conv") else "operation"
         raise InputError(f"unsupported {kind} {operation!r}: use {', '.join(DTYPES)}")
     flags = Flags(words)
+    if caller == "logger" and "forw" not in flags.given and "-t" not in words:
+        warn("this looks cut short, as MIOpen logs each command up to -t: defaults fill the rest")
     axes = _axes(flags, turbine)
     transposed = _choice(flags, "mode", "conv", "trans") == "trans"
     fields: Fields = _sizes(flags, axes) | _layouts(flags, axes) | {"dtype": DTYPES[operation]}
@@ -68,7 +83,8 @@ def _from_operation(words: list[str]) -> list[str]:
     if not words[0].startswith("-"):
         return words
     for i, word in enumerate(words):
-        if word.startswith("conv") and words[i - 1] not in ("-m", "--mode"):
+        named = word.startswith("conv") or OTHER_OPERATION.fullmatch(word)
+        if named and words[i - 1] not in ("-m", "--mode"):
             return words[i:]
     raise InputError(f"the command names no convolution type: use {', '.join(DTYPES)}")
 

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 from tuner_service.errors import InputError
 
+from . import fusilli
+
 # Long name: short name, default.
 _PROBLEM = {
     "spatial_dim": ("_", "2"),
@@ -45,8 +47,10 @@ _HOW_TO_RUN = re.compile(
     r"|dump_output|in_data|weights|in_bias|dout_data|gpualloc|gpubuffer_check|tuning_policy"
     r"|init_output_nan|use_hip_graph|math_type"
     # IREE Turbine's driver.
-    r"|verify-numerics|numerics-[\w-]+|backend|csv|verbose|gpu-id|splat-input-value|min-time)"
+    r"|verify-numerics|numerics-[\w-]+|backend|csv|verbose|gpu-id|splat-input-value|min-time"
+    r"|no-verbose|skip-structured-tests|cache-dir)"
 )
+_SWITCH = re.compile(r"--(.*verbose|verify-numerics|skip-.*|bf16|fp16)")
 _SETTINGS = _PROBLEM | _DEFAULT_ONLY
 _NAMES = {f"--{name}": name for name in _SETTINGS} | {
     f"-{short}": name for name, (short, _) in _SETTINGS.items()
@@ -92,6 +96,14 @@ class Flags:
 
     def numbers(self, stem: str, axes: str) -> list[int]:
         return [self.number(f"{stem}_{axis.lower()}") for axis in axes]
+
+
+def is_known(flag: str) -> bool:
+    return flag in _NAMES or flag in fusilli.TYPES or bool(_HOW_TO_RUN.fullmatch(flag))
+
+
+def takes_value(flag: str) -> bool:
+    return is_known(flag) and not _SWITCH.fullmatch(flag)
 
 
 def spelled(name: str) -> str:

@@ -22,4 +22,4 @@ def _read(source: Source, collector: Collector) -> None:
     model.read(source.readall(), source.dims, collector)
 
 
-FORMAT = Format("an ONNX model", _recognises, _read, native=True)
+FORMAT = Format("an ONNX model", _recognises, _read, isolated=True)

@@ -10,7 +10,7 @@ from tuner_service.errors import InputError
 from tuner_service.text import Lines, UnreadableError
 
 from .. import commands
-from ..collector import Collector, Warn
+from ..collector import Collector, OtherOperationError, Warn
 from ..format import Format
 from ..geometry import Fields
 from ..reading import Item, counted
@@ -20,7 +20,13 @@ from . import columns, rows
 _LATEST_HEADER = 50
 _EMPTY = ("", "-")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean):?", re.IGNORECASE)
+_SIZE_FIELD = re.compile(r"in_channels|out_channels|kernel_size|command")
+_SHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 _RULE = re.compile(r"[-=+:|\s]*")
+
+
+class HeaderError(UnreadableError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,10 @@ class Header:
     delimiter: str
     cells: list[str]
     fields: list[str | None]
+
+    @property
+    def has_sizes(self) -> bool:
+        return any(field and _SIZE_FIELD.match(field) for field in self.fields)
 
     @property
     def score(self) -> int:
@@ -53,21 +63,26 @@ def find_header(head: list[str]) -> Header | None:
     return max(real or headers, key=lambda header: header.score, default=None)
 
 
-def _read(source: Source, collector: Collector) -> None:
-    header = find_header(source.head_lines)
-    assert header
+def _read_source(source: Source, collector: Collector) -> None:
+    if header := find_header(source.head_lines):
+        read(source.lines(), header, collector)
+
+
+def read(lines: Lines, header: Header, collector: Collector) -> None:
     try:
         columns.check(header.cells, header.fields)
     except InputError as error:
-        raise UnreadableError(str(error), header.line) from None
+        raise HeaderError(str(error), header.line) from None
     titled = zip(header.cells, header.fields, strict=True)
     if ignored := [cell.strip() for cell, field in titled if cell.strip() and not field]:
         collector.warn(header.line, f"ignored columns: {', '.join(ignored)}")
+    if columns.is_composable_kernel(header.cells):
+        collector.warn(header.line, "these are Composable Kernel's columns: channels are per group")
 
     def parse(row: tuple[str, ...], warn: Warn) -> list[Item]:
         return _parse(header, row, warn)
 
-    for number, row in _rows(source.lines(), header, collector):
+    for number, row in _rows(lines, header, collector):
         collector.read_repeated(number, parse, row)
 
 
@@ -88,7 +103,7 @@ def _rows(
         for number, line in lines:
             # `numbers` is filled only inside a quoted cell, where any line is text.
             skipped = is_blank_or_comment(line.lstrip('"')) or _RULE.fullmatch(line)
-            if number > header.line and (numbers or not skipped):
+            if number > header.line and (numbers or not skipped or _SHEET_ERROR.match(line)):
                 numbers.append(number)
                 quotes.append(line.count('"'))
                 yield line + "\n"
@@ -113,6 +128,9 @@ def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
         return []
     if any(header.fields[len(row) :]) or any(row[len(header.fields) :]):
         raise InputError(f"the row has {len(row)} cells and the header {len(header.fields)}")
+    for field, text in zip(header.fields, row, strict=False):
+        if field == "kind" and rows.OTHER_LAYER.search(text.lower()):
+            raise OtherOperationError(text)
     values: Fields = {}
     for title, field, text in zip(header.cells, header.fields, row, strict=False):
         if field == "batch" and text in _EMPTY:
@@ -124,12 +142,14 @@ def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
             except InputError as error:
                 raise InputError(f"column {title.strip()}: {error}") from None
     command = values.pop("command", None)
-    if command is None or "in_channels" in values:
+    if command is None or values.keys() & {"in_channels", "in_channels_per_group"}:
         return [rows.item(values, set(header.fields))]
     if not (found := commands.find(command)):
-        raise InputError(f"{command!r:.60} is not a MIOpenDriver or ckProfiler command")
+        raise InputError(f"{command!r:.60} is not a driver command")
     items = [item for each in found for item in commands.parse(each, warn)]
     return [counted(item.conv, values.get("count"), item.split_k) for item in items]
 
 
-FORMAT = Format("a table with a header", lambda source: find_header(source.head_lines), _read)
+FORMAT = Format(
+    "a table with a header", lambda source: find_header(source.head_lines), _read_source
+)

@@ -11,6 +11,8 @@ def _spellings(**meanings: str) -> dict[str, str]:
     return {word: name for name, words in meanings.items() for word in (name, *words.split())}
 
 
+UNCOMPUTED = "=?"
+"""Stands for a formula whose result was never saved."""
 DTYPES = _spellings(
     f32="fp32 float32 float single",
     f16="fp16 float16 half",

@@ -60,6 +60,7 @@ _SPECIAL = {
 }
 # An unknown column with such a name would change the problem, so it cannot be passed over.
 _TELLING = re.compile(r"strid|^pad|padding|dilat|layout|dtype|transpos|depthwise|^batchs|^groups")
+_PER_GROUP = re.compile(r"(?:per[\W_]*|/\s*)g(?:roup)?(?![a-z])", re.IGNORECASE)
 
 
 def _known_names() -> dict[str, str]:
@@ -89,11 +90,31 @@ def _plain(cell: str) -> str:
     return whole if whole in _NAMES else re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", cell[:80].lower())
 
 
+def is_composable_kernel(header: list[str]) -> bool:
+    """The columns of its test data sets, or the letters of its profiler."""
+    names = [_plain(cell) for cell in header]
+    data_set = {"groups", "batchsize", "inchannels", "leftpadw"} <= set(names)
+    if data_set and {"ndim", "testname"} & set(names):
+        return True
+    return ",g,n,k,c," in f",{','.join(names)}," and "wi" in names
+
+
 def fields_of(header: list[str]) -> list[str | None]:
-    """Each column's field, such as `batch` or `stride.H`, or None."""
+    """Each column's field, such as `batch` or `stride.H`; empty if unused, None if unknown."""
     names = [_plain(cell) for cell in header]
     meanings = _NAMES | _letters(names)
     fields = [meanings.get(name) for name in names]
+    if set(fields) - {None} == {"count", "name"}:
+        # As PowerShell's Group-Object has the lines that it counted.
+        return ["command" if field == "name" else field for field in fields]
+    grouped = is_composable_kernel(header)
+    for i, cell in enumerate(header):
+        if grouped or _PER_GROUP.search(cell):
+            field = meanings.get(_plain(_PER_GROUP.sub("", cell)))
+            if field in ("in_channels", "out_channels"):
+                fields[i] = f"{field}_per_group"
+            elif "ndim" in names and (field or "").startswith("output_size"):
+                fields[i] = ""  # Its own loader never reads them, so they can be wrong.
     if "pad_left.H" in fields and not {"pad_left.W", "pad_right.W"} & set(fields):
         # Beside top and bottom, left and right are the two ends of the width.
         fields = [f"{f}.W" if f in ("pad_left", "pad_right") else f for f in fields]
@@ -130,7 +151,7 @@ def _letters(names: list[str]) -> dict[str, str]:
 def check(header: list[str], fields: list[str | None]) -> None:
     seen: dict[str, str] = {}
     for cell, field in zip(header, fields, strict=True):
-        if not field:
+        if field is None:
             name = _plain(cell)
             close = get_close_matches(name, _NAMES, n=1, cutoff=0.86) if len(name) > 4 else []
             if _TELLING.search(name) or (close and _NAMES[close[0]] not in ("name", "count")):
@@ -138,11 +159,11 @@ def check(header: list[str], fields: list[str | None]) -> None:
                     f"; did you mean {_NAMES[close[0]].replace('.', '_').lower()}?" if close else ""
                 )
                 raise InputError(f"unknown column {cell.strip()!r}{hint}")
-        elif field in seen and field not in ("name", "kind"):
+        elif field in seen and field not in ("", "name", "kind"):
             raise InputError(f"columns {seen[field]!r} and {cell.strip()!r} both give {field}")
         else:
             seen[field] = cell.strip()
-    stems = {field.partition(".")[0] for field in seen}
+    stems = {field.partition(".")[0].removesuffix("_per_group") for field in seen}
     missing = [field for field in ("in_channels", "out_channels") if field not in stems]
     if len(stems & {"input_size", "kernel_size", "output_size"}) < 2:
         missing += [field for field in ("input_size", "kernel_size") if field not in stems]

@@ -16,18 +16,23 @@ from .columns import PER_AXIS
 _NUMBERS = ("batch", "in_channels", "out_channels", "groups", "count", "split_k")
 _DEFAULTS = {"stride": 1, "dilation": 1, "pad_left": 0, "pad_right": 0, "output_padding": 0}
 _ORDINARY = re.compile(r"(nn)?conv(olution)?([123]d)?|train(ing)?|inference")
+OTHER_LAYER = re.compile(
+    r"^(?!.*conv).*(?:pool|norm|^bn|relu|linear|dense|^fc|gemm|matmul|softmax|dropout|^add|concat)"
+)
 _TRANSPOSED = re.compile(r"(nn)?(conv([123]d)?)?(trans(posed?)?|deconv)(conv)?(olution)?([123]d)?")
 
 
 def value_of(field: str, text: str, delimiter: str) -> Fields:
     """What one filled cell says."""
+    if text == cells.UNCOMPUTED:
+        raise InputError("its formula has no saved value: open the workbook in Excel, and save it")
     word = cells.word(text)
     if field == "kind":
         return _kind(text)
     if field == "padding" and word in ("same", "valid"):
         return {"same": True} if word == "same" else {"padding": 0}
     value: Any = text
-    if field in _NUMBERS or "." in field:
+    if field.removesuffix("_per_group") in _NUMBERS or "." in field:
         value = cells.whole(text, delimiter)
     elif field in PER_AXIS:
         value = cells.wholes(text, delimiter)
@@ -62,6 +67,11 @@ def item(row: Fields, columns: set[str | None]) -> Item:
     rank = _rank(row, columns)
     fields = {name: value for name, value in row.items() if "." not in name}
     fields.pop("rank", None)
+    for name in "in_channels", "out_channels":
+        if (each := fields.pop(f"{name}_per_group", None)) is not None:
+            total = each * fields.get("groups", 1)
+            if fields.setdefault(name, total) != total:
+                raise InputError(f"{name}: is {fields[name]}, but its groups have {total}")
     for name in PER_AXIS:
         if (values := _per_axis(row, name, rank)) is not None:
             fields[name] = values
