@@ -1,0 +1,47 @@
+"""Runs modules on an emulated GPU, as they are built from a problem's plain MLIR."""
+
+import json
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests import emulator
+from tuner_service.backends import backend_of, make_target
+from tuner_service.process import isolation
+from tuner_service.runner.cases import make_case
+
+
+@contextmanager
+def emulation(arch):
+    """Yields the environment. What the emulator does not know is never a kernel's fault."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        log.touch()
+        try:
+            yield emulator.environment(arch, log=log)
+        finally:
+            errors = (json.loads(line).get("error", "") for line in log.read_text().splitlines())
+            if gaps := [error for error in errors if "NotImplementedError" in error]:
+                raise NotImplementedError(f"the emulator has a gap: {gaps[0]}")
+
+
+def mismatches(arch, conv, *modules):
+    """For each vmfb, what is wrong with its result, or None."""
+    arguments = backend_of(make_target(arch)).drivers[0], conv, modules
+    with emulation(arch) as environment:
+        return isolation.call(f"{__name__}:_run", *arguments, doing="it", environment=environment)
+
+
+def _run(driver, conv, modules):
+    from tuner_service.runner.machine import Machine
+
+    machine, case, found = Machine(driver), make_case(conv, real=False), []
+    pairs = list(zip(case.arguments, conv.arguments, strict=True))
+    for vmfb in modules:
+        program = machine.load(vmfb)
+        program.bind([machine.upload(values, dtype) for values, (_, dtype) in pairs])
+        try:
+            found.append(case.mismatch(machine.download(program.call()[0])))
+        except RuntimeError as error:
+            found.append(str(error)[:300])
+    return found
