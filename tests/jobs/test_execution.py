@@ -7,7 +7,7 @@ import pytest
 
 from tests.store.samples import store_winner, winner
 from tests.support import SMALL, conv
-from tuner_service.backends import make_space
+from tuner_service.backends import backend_of, make_space
 from tuner_service.backends.devices import attach
 from tuner_service.jobs import execution
 from tuner_service.jobs.local import local_run
@@ -26,6 +26,15 @@ sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 @cache
 def cpu():
     return attach("local-sync")
+
+
+@pytest.fixture(autouse=True)
+def quiet_host(monkeypatch):
+    """Other tests' load can leave a race undecided. `test_standing` has what happens then."""
+    tune = execution.compiling.tune
+    monkeypatch.setattr(
+        execution.compiling, "tune", lambda *a, **k: replace(tune(*a, **k), settled=True)
+    )
 
 
 def run(service, request):
@@ -92,6 +101,22 @@ def test_revalidation_after_an_upgrade(service):
     assert (queued[lost.key].state, queued[lost.key].options.budget_s) == ("queued", 10)
     again = service.submit(BatchRequest(problems=[lost], target=batch.target))
     assert again.jobs[0].id == queued[lost.key].id
+
+
+@sqlite_only
+@pytest.mark.parametrize("revalidating", [False, True])
+def test_an_older_generators_winner_is_written_anew(service, revalidating):
+    space, generator = make_space(conv(), cpu().target), backend_of(cpu().target).generator
+    anew, other = (space.candidate(knobs) for knobs in space.points[:2])
+    old = replace(winner(), candidate=replace(anew, entries=other.entries), generator=generator - 1)
+    store_winner(service, conv(), old, cpu().target)
+    tuning = BatchRequest(problems=[SMALL], max_trials=0, budget_s=5, retune=False)
+    (job,) = run(service, RevalidationRequest(scope="stale") if revalidating else tuning).jobs
+    raced = [each.knobs for each in job.result.finalists]
+    assert raced.count(anew.knobs) == (1 if revalidating else 2)
+    assert (job.result.generator, job.result.outdated) == (generator, False)
+    if revalidating and job.verdict == "kept":
+        assert service.winner(job.result.id).entries == list(anew.entries)
 
 
 @sqlite_only

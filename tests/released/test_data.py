@@ -6,13 +6,19 @@ import pytest
 
 from tests.released.files import HERE, exported, load, within
 from tests.support import SMALL
-from tuner_service.backends import build
+from tuner_service.backends import build, make_target
 from tuner_service.compiler.emit import emit
+from tuner_service.jobs import liveness
 from tuner_service.jobs.importing import import_file
 from tuner_service.jobs.service import Service
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Candidate, Module
-from tuner_service.schemas.requests import BatchRequest, LookupRequest, SpecRequest
+from tuner_service.schemas.requests import (
+    BatchRequest,
+    LookupRequest,
+    RevalidationRequest,
+    SpecRequest,
+)
 from tuner_service.settings import Settings
 from tuner_service.store import export, listing
 
@@ -50,6 +56,17 @@ def test_a_database(released):
     assert named.name == "stem"
     (queued,) = [batch for batch in released.batches().items if batch.state == "queued"]
     assert released.cancel_batch(queued.id).progress.cancelled == queued.progress.total
+
+
+def test_a_gpu_target_has_a_successor(released):
+    old = released.target("gfx942")
+    new = make_target(old.arch, f"{old.model} (304 units)")
+    liveness.register(released, new, "hip://0", local=False)
+    won = {line["problem_key"] for line in WINNERS if line["target_id"] == old.id}
+    asked = LookupRequest(problems=[PROBLEMS[key] for key in won], target="gfx942")
+    assert {result.match for result in released.lookup(asked).results} == {"stale"}
+    assert released.target("gfx942").queued == old.queued > 0
+    assert {j.key for j in released.revalidate(RevalidationRequest(target="gfx942")).jobs} == won
 
 
 def test_a_repeated_request_still_gets_its_batch(released):

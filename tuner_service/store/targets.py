@@ -1,6 +1,8 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -88,6 +90,7 @@ def stale_ids(among: list[Target]) -> set[str]:
     }
 
 
+@lru_cache(4096)  # Every lookup asks.
 def _succeeds(new: Target, old: Target) -> bool:
     """Whatever the compilers."""
     if (new.backend, new.arch) != (old.backend, old.arch) or new.device_id == old.device_id:
@@ -117,7 +120,7 @@ def views(db: sa.Connection) -> list[TargetView]:
     ]
 
 
-def _winner_counts(target: Target, kinds: list[Row]) -> dict[str, int]:
+def _winner_counts(target: Target, kinds: list[Row]) -> dict[str, Any]:
     generator = backend_of(target).generator
     return {
         "generator": generator,
