@@ -60,11 +60,11 @@ def multiplies_and_adds(dtypes: Sequence[str]) -> str:
 def root_op(root: Root) -> str:
     """The op as it is emitted, before unit axes are folded: what preprocessing sees."""
     dtypes = (*root.dtypes, root.accumulator)
-    lines = [linalg_op("convolution", dtypes, root.maps, {})]
     # An unpadded input is matched whole. A padded one may reach further than the op reads.
-    for i in (2, 1) if root.is_padded else (2, 1, 0):
-        lines.append(operand_type("%op", i, root.shapes[i], dtypes[i]))
-    return "".join(lines)
+    whole = (1, 2) if root.is_padded else (1, 2, 0)
+    # The types go first, since they turn most other ops away at the least cost.
+    types = "".join(operand_type("%op", i, root.shapes[i], dtypes[i]) for i in whole)
+    return types + linalg_op("convolution", dtypes, root.maps, {})
 
 
 def in_loop_order(matcher: str, root: Root, maps: Sequence[str]) -> str:
