@@ -80,6 +80,21 @@ def test_a_browser_signs_in(guarded):
     assert guarded.get("/page", headers=copy).status_code == 401
 
 
+def test_a_sign_in_ends_with_the_next_and_for_every_process(guarded, service):
+    other = TestClient(create_app(service))
+    copies = [
+        {
+            "Cookie": guarded.post("/v1/session", headers=token)
+            .headers["Set-Cookie"]
+            .partition(";")[0]
+        }
+        for token in (READER, WRITER)
+    ]
+    assert [other.get("/v1/winners", headers=copy).status_code for copy in copies] == [401, 200]
+    guarded.delete("/v1/session")
+    assert other.get("/v1/winners", headers=copies[1]).status_code == 401
+
+
 def test_a_large_body_is_refused_with_or_without_a_length(http):
     headers = {"Content-Type": "application/json"}
     for content in b" " * (MAX_JSON + 1), iter([b" " * MAX_JSON, b" "]):

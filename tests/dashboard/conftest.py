@@ -19,6 +19,12 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
+def tokens(monkeypatch):
+    monkeypatch.setenv("TUNER_READ_TOKEN", "reader")
+    monkeypatch.setenv("TUNER_WRITE_TOKEN", "writer")
+
+
+@pytest.fixture
 def app(service):
     return create_app(service, **dashboard.parts())
 

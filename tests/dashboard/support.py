@@ -1,10 +1,13 @@
 """Made-up searches, stored as a worker would store them, and a reader of pages."""
 
+import csv
+import io
+from dataclasses import replace
 from html.parser import HTMLParser
 
 from tests.store.samples import TARGET, store_winner, trial, winner
 from tests.support import SMALL, conv
-from tuner_service.records import DEFAULT
+from tuner_service.records import DEFAULT, Finalist, Timing
 from tuner_service.schemas.requests import BatchRequest
 from tuner_service.store import transitions, trials
 
@@ -33,6 +36,13 @@ def search():
     ]
 
 
+def raced(won, **facts):
+    """With the baseline and a third config as its other finalists."""
+    base = DEFAULT.knobs if facts.get("default_status", "ok") == "ok" else {"tile": 1}
+    others = Finalist(base, won.baseline), Finalist({"tile": 2}, Timing(125.0, 3.0, 7))
+    return replace(won, finalists=(*others, Finalist(won.candidate.knobs, won.best)), **facts)
+
+
 def queue(service, *problems, **fields):
     return service.submit(BatchRequest(problems=list(problems), target=TARGET.id, **fields))
 
@@ -55,7 +65,9 @@ def every_page(service, name=MARKUP):
     batch = queue(service, *(SMALL | {"batch": n, "name": name} for n in (1, 2, 3)), name=name)
     done, failed, running = batch.jobs
     run(service, done.id, search())
-    won = store_winner(service, conv(name=name), winner(signature=name, label=name))
+    won = store_winner(service, conv(name=name), raced(winner(signature=name, label=name)))
+    doubtful = raced(winner(1.5), settled=False, default_status="compile_error")
+    store_winner(service, conv(name=name, batch=4), doubtful)
     end(service, done.id, "succeeded", winner_id=won.id)
     end(service, failed.id, "failed", error=name)
     run(service, running.id, search())
@@ -68,6 +80,10 @@ def every_page(service, name=MARKUP):
         *particular,
         *(f"/jobs/{j.id}" for j in batch.jobs),
     ]
+
+
+def rows_of(response):
+    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
 
 
 class Reader(HTMLParser):

@@ -1,41 +1,30 @@
-"""In Chromium. The `page` fixture fails a test that leaves anything in the console."""
+"""The pages in Chromium, but for the details of submitting."""
 
-import json
 import os
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.support import MARKUP, end, every_page, queue, run, search
+from tests import emulator
+from tests.dashboard.browsing import (
+    COMMAND,
+    PHONE,
+    button,
+    excuse,
+    link,
+    on_postgresql,
+    on_sqlite,
+    out_of_sight,
+    sign_in,
+)
+from tests.dashboard.support import MARKUP, end, every_page, failure, queue, run, search
 from tests.service.processes import Fleet
 from tests.store.samples import OLDER, store_winner, trial, winner
 from tests.support import SMALL, conv
 from tuner_service.compiler.invoke import run_compiler
-
-COMMAND = "MIOpenDriver conv -n 1 -c 32 -H 28 -W 28 -k 32 -y 3 -x 3 -u 2 -v 2 -F 1"
-
-
-@pytest.fixture
-def database_url():
-    return os.environ["TUNER_DATABASE_URL"]
-
-
-@pytest.fixture
-def tokens(monkeypatch):
-    monkeypatch.setenv("TUNER_READ_TOKEN", "reader")
-    monkeypatch.setenv("TUNER_WRITE_TOKEN", "writer")
-
-
-def link(page, name):
-    return page.get_by_role("link", name=name).first
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name).first
 
 
 def download(page, name):
@@ -82,17 +71,43 @@ def test_from_an_empty_database_to_a_downloaded_winner(page, tmp_path):
     assert (unpacked / "conv.vmfb").stat().st_size and (tmp_path / "conv.vmfb").stat().st_size
 
 
+@on_postgresql
+def test_an_emulated_gpu_worker_tunes_a_layer_whose_default_is_wrong(page, site, tmp_path):
+    layer = {"dtype": "f16", "batch": 2, "in_channels": 16, "out_channels": 32, "kernel_size": 1}
+    item = {"problem": layer | {"input_size": [4, 16]}, "max_trials": 2, "budget_s": 20}
+    with Fleet(tmp_path, **emulator.environment("sm_80")) as fleet:
+        fleet.ready(fleet.start("worker", "--device", "cuda://0"))
+        batch = page.request.post(
+            f"{site}/v1/batches", data={"problems": [item], "target": "sm_80"}
+        )
+        page.goto(f"{site}/batches/{batch.json()['id']}")
+        expect(page.locator("h1 .state")).to_have_text("succeeded", timeout=240_000)
+    expect(page.locator("#layers tbody")).to_contain_text("the default is wrong")
+    expect(page.locator("main")).to_contain_text("The totals leave out 1 layer")
+    page.locator("#layers tbody td:last-child a").click()
+    expect(page.locator("#trials .wrong_result + .cause").first).to_be_visible()
+    expect(page.locator("#failures")).to_contain_text("wrong result")
+    link(page, "See the winner").click()
+    expect(page.get_by_role("region", name="Final race")).to_contain_text("first right candidate")
+    link(page, "Overview").click()
+    expect(page.locator("#flagged")).to_contain_text("1 winner where IREE's default is wrong")
+    expect(page.locator("#targets")).to_contain_text("emulated", ignore_case=True)
+
+
+@on_sqlite
 def test_every_page_fits_a_phone_and_loads_only_from_the_service(page, service, site):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
-    page.set_viewport_size({"width": 400, "height": 800})
+    page.set_viewport_size(PHONE)
     for path in [*every_page(service, MARKUP + "w" * 200), "/submit"]:
         page.goto(site + path)
         assert page.evaluate("document.documentElement.scrollWidth") == 400, path
         assert page.locator("#injected").count() == 0
+        assert out_of_sight(page.locator(".state, b.gain, .flags .tag, .cause")) == [], path
     assert all(url.startswith(site) for url in requested)
 
 
+@on_sqlite
 def test_the_theme_follows_the_system_until_it_is_switched(page, site):
     def is_dark():
         colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -107,6 +122,7 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, site):
     assert not is_dark()
 
 
+@on_postgresql
 def test_winners_by_keyboard_with_a_url_for_each_view(page, service, site):
     store_winner(service, conv(name="stem"), winner(2.0))
     store_winner(service, conv(name="head", batch=2), winner(3.0))
@@ -129,11 +145,17 @@ def test_winners_by_keyboard_with_a_url_for_each_view(page, service, site):
     page.reload()
     expect(names).to_have_text(["stem", "head"])
     expect(page.get_by_label("Compiler")).to_have_value("false")
+    page.get_by_label("Key", exact=True).fill(f" {conv(batch=2).key} ")
+    expect(names).to_have_text(["head"])
+    page.reload()
+    page.get_by_label("Key", exact=True).clear()
+    expect(names).to_have_text(["stem", "head"])
     page.get_by_label("Compiler").select_option("Any")
     page.locator("summary").press("Enter")
     assert zipfile.is_zipfile(download(page, "IREE 3.9.0"))
 
 
+@on_sqlite
 def test_a_running_job_grows_without_losing_the_readers_place(page, service, site):
     (job,) = queue(service, SMALL).jobs
     run(service, job.id, search())
@@ -142,58 +164,87 @@ def test_a_running_job_grows_without_losing_the_readers_place(page, service, sit
     link(page, "tile 4").press("Enter")
     expect(rows).to_have_count(3)
     expect(page.locator("#knobs .chart path:not(.dim)")).to_have_count(3)
-    run(service, job.id, [trial(5.0, knobs={"pipeline": "A", "tile": 4, "unroll": 2})])
+    axes = page.locator("#knobs .chart g")
+    before = axes.evaluate_all("all => all.map((axis) => axis.textContent)")
+    # Now `unroll` matters most, and another pipeline is the fastest.
+    later = [{"pipeline": "A", "tile": tile, "unroll": 2} for tile in (2, 4, 16, 32)]
+    run(
+        service,
+        job.id,
+        [*(trial(1e5, knobs=k) for k in later), trial(5.0, knobs={"pipeline": "B"})],
+    )
     expect(rows).to_have_count(4)
     expect(page.locator("#progress circle.record")).to_have_count(3)
     expect(link(page, "tile 4")).to_be_focused()
-    button(page, "Cancel").click()
+    assert axes.evaluate_all("all => all.map((axis) => axis.textContent)") == before
+    button(page, "Cancel").press("Enter")
     expect(page.locator("h1 .state")).to_have_text("cancelled")
+    expect(link(page, "See the problem")).to_be_focused()
 
 
+@on_sqlite
+def test_why_a_trial_failed_is_in_its_row_and_stays_open(page, service, site):
+    (job,) = queue(service, SMALL).jobs
+    run(service, job.id, [failure("error: too large\nnote: 70000 bytes")])
+    page.goto(f"{site}/jobs/{job.id}")
+    why = page.locator("#trials summary")
+    expect(why).to_have_text("error: too large")
+    why.press("Enter")
+    run(service, job.id, search())
+    expect(page.locator("#trials tbody tr")).to_have_count(18)
+    expect(why).to_be_focused()
+    expect(page.locator("#trials").get_by_text("note: 70000")).to_be_visible()
+
+
+@on_sqlite
+def test_the_focus_follows_a_row_that_moves_and_stays_near_one_that_goes(page, service, site):
+    batch = queue(service, *(SMALL | {"batch": n, "name": f"layer{n}"} for n in (1, 2, 3)))
+    page.goto(f"{site}/batches/{batch.id}")
+    link(page, "layer3").focus()
+    run(service, batch.jobs[2].id, [])
+    expect(page.locator("#layers .name")).to_have_text(["layer3", "layer1", "layer2"])
+    expect(link(page, "layer3")).to_be_focused()
+    link(page, "queued 2").press("Enter")
+    expect(page.locator("#layers .name")).to_have_count(2)
+    link(page, "layer1").focus()
+    run(service, batch.jobs[0].id, [])
+    expect(link(page, "layer2")).to_be_focused()
+
+
+@on_postgresql
 def test_a_batch_is_retried_and_cancelled(page, service, site):
     batch = queue(service, SMALL)
     end(service, batch.jobs[0].id, "failed", error="out of memory")
     page.goto(f"{site}/batches/{batch.id}")
+    button(page, "Retry failed").focus()
     for label, state in [("Retry failed", "queued"), ("Cancel", "cancelled"), ("Retry", "queued")]:
-        button(page, label).click()
+        expect(button(page, label)).to_be_focused()
+        page.keyboard.press("Enter")
         expect(page.locator("h1 .state")).to_have_text(state)
         assert service.batch(batch.id).state == state
 
 
+@on_sqlite
 def test_a_page_says_when_it_has_lost_the_service(page, site, complaints):
     page.goto(site)
     page.context.set_offline(True)
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
     page.context.set_offline(False)
     expect(page.locator("#notice")).to_be_hidden()
-    complaints[:] = [each for each in complaints if "DISCONNECTED" not in each]
+    excuse(complaints, "DISCONNECTED")
 
 
-def test_an_uploaded_file_is_shown_as_text_and_then_queued(page, service, site):
-    lines = json.dumps(SMALL | {"name": MARKUP}) + "\n"
-    page.goto(f"{site}/submit")
-    file = {"name": "layers.jsonl", "mimeType": "text/plain", "buffer": lines.encode("utf-16")}
-    page.get_by_label("Or a file").set_input_files(file)
-    expect(page.locator("#problems tbody td").first).to_have_text(MARKUP)
-    button(page, "Start tuning").click()
-    expect(page.locator("h1")).to_contain_text("layers.jsonl")
-    expect(page.locator("#layers .name")).to_have_text(MARKUP)
-
-
+@on_sqlite
 def test_tokens_need_a_sign_in_and_a_reader_changes_nothing(
     tokens, page, service, site, complaints
 ):
-    def sign_in(token):
-        page.get_by_label("Token").fill(token)
-        page.keyboard.press("Enter")
-
     address = f"{site}/batches/{queue(service, SMALL).id}?sort=saved"
     assert page.request.get(f"{site}/winners.csv").status == 401
     page.goto(address)
-    sign_in("wrong")
+    sign_in(page, "wrong")
     expect(page.locator("#refusal")).to_contain_text("not a token")
     assert "401" in complaints.pop()
-    sign_in("reader")
+    sign_in(page, "reader")
     expect(page).to_have_url(address)
     expect(page.locator("#layers")).to_be_visible()
     expect(button(page, "Cancel")).to_have_count(0)
@@ -201,13 +252,15 @@ def test_tokens_need_a_sign_in_and_a_reader_changes_nothing(
     button(page, "example").click()
     expect(page.locator("#problems tbody tr")).to_have_count(2)
     expect(button(page, "Start tuning")).to_be_disabled()
+    cookies = page.context.cookies()
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
+    page.context.add_cookies(cookies)
     assert page.request.get(address).status == 401
 
     # Another origin than the page's, though it is this same server.
     page.goto(f"{site}/sign-in?next={site.replace('127.0.0.1', 'localhost')}/winners")
-    sign_in("writer")
+    sign_in(page, "writer")
     expect(page).to_have_url(f"{site}/")
     page.goto(address)
     button(page, "Cancel").click()

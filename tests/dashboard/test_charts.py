@@ -23,7 +23,7 @@ def rows(outcomes):
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.tuples(TIMES, KNOBS), max_size=12))
 def test_everything_is_drawn_inside_the_chart(outcomes):
-    progress, knobs = progress_chart(rows(outcomes), None), knob_chart(rows(outcomes), {1}, [])
+    progress, knobs = progress_chart(rows(outcomes), None), knob_chart(rows(outcomes), {1})
     assert (progress is None) == all(time is None for time, _ in outcomes)
     if progress:
         assert {dot.trial.number for dot in progress.dots} == set(range(1, len(outcomes) + 1))
@@ -42,6 +42,23 @@ def test_the_best_line_only_falls_and_an_outlier_does_not_flatten_it():
     assert second.y - first.y == pytest.approx(third.y - second.y)
     assert third.y - first.y > 50
     assert [dot.trial.number for dot in chart.dots if dot.kind == "slower"] == [12]
+
+
+def test_axes_stay_while_trials_arrive_that_fit_them():
+    outcomes = [(50.0 + n % 9, {"a": 1, "b": n % 2}) for n in range(33)]
+    outcomes += [(50.5, {"a": 2, "b": 0}), (None, {"a": 3, "b": 1}), *[(900.0, {"a": 4})] * 9]
+
+    def frame(count):
+        trials = rows(outcomes[:count])
+        progress, knobs = progress_chart(trials, 100), knob_chart(trials, ())
+        return (
+            progress.x_ticks,
+            progress.y_ticks,
+            knobs.time_ticks,
+            [(a.name, a.x) for a in knobs.axes],
+        )
+
+    assert all(frame(count) == frame(33) for count in range(33, len(outcomes) + 1))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 import html
+import re
 from dataclasses import replace
+
+from fastapi.testclient import TestClient
 
 from tests.dashboard.support import MARKUP, Reader, end, every_page, queue, run, search
 from tests.store.samples import store_winner, trial, winner
@@ -25,6 +28,8 @@ def test_names_and_messages_stay_text(http, service):
 def test_a_bad_address_gets_a_page_that_names_the_cause(http, service):
     job = searched(service, [])
     for path, status, cause in [
+        ("/nope", 404, "no page for GET /nope"),
+        ("/static/nope.css", 404, "no page for GET /static/nope.css"),
         ("/jobs/nope", 404, "no job has the id 'nope'"),
         ("/batches/%00", 404, "no batch has the id"),
         ("/batches/nope/spec.zip", 404, "no batch has the id"),
@@ -38,6 +43,51 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(http, service):
         response = http.get(path)
         assert (response.status_code, response.headers["content-type"][:9]) == (status, "text/html")
         assert cause in html.unescape(response.text)
+
+
+def test_every_error_is_a_page_but_those_of_the_api(app, service, monkeypatch):
+    monkeypatch.setattr(service, "targets", lambda: 1 / 0)
+    http = TestClient(app, base_url="http://127.0.0.1", raise_server_exceptions=False)
+    for request, status, kind in [
+        ("POST /winners", 405, "text/html"),
+        ("GET /submit", 500, "text/html"),
+        ("GET /v1/targets", 500, "application/problem+json"),
+        ("GET /v1/nope", 404, "application/problem+json"),
+        ("GET /v1", 404, "application/problem+json"),
+    ]:
+        response = http.request(*request.split(), headers={"Accept": "text/html"})
+        assert (response.status_code, response.headers["content-type"].split(";")[0]) == (
+            status,
+            kind,
+        )
+
+
+def test_a_cancelled_batch_agrees_with_its_rows_about_a_shared_job(http, service):
+    mine = queue(service, SMALL, name="mine")
+    queue(service, SMALL, name="theirs")
+    service.cancel_batch(mine.id)
+    run(service, mine.jobs[0].id, [])
+    shown = Reader(http.get(f"/batches/{mine.id}?state=cancelled"))
+    assert "mine cancelled" in shown.text and "all 1 cancelled 1 time" in shown.text
+    assert shown.tables["Layers"][1][-1] == "cancelled goes on for another batch"
+    assert "No running jobs" in Reader(http.get(f"/batches/{mine.id}?state=running")).text
+    end(service, mine.jobs[0].id, "succeeded", winner_id=store_winner(service, conv()).id)
+    shown = Reader(http.get(f"/batches/{mine.id}"))
+    assert "mine succeeded" in shown.text and shown.column("Layers", "Job") == ["succeeded"]
+    for path in "/", "/batches":
+        assert Reader(http.get(path)).column("Batches", "State") == ["succeeded"] * 2
+
+
+def test_each_chip_counts_the_trials_that_it_leads_to(http, service):
+    path = searched(service, search())
+    chip = re.compile(r'<a class="chip" data-key="([^"]+)" href="([^"]+)"[^>]*>[^<]*<span>(\d+)')
+    for query in "knob.tile=2", "status=compile_error&sort=number", "knob.pipeline=B":
+        chips = chip.findall(http.get(f"{path}?{query}").text)
+        assert [label for label, _, _ in chips] == ["A", "B", "all", "measured", "compile error"]
+        for _, href, count in chips:
+            rows = Reader(http.get(html.unescape(href))).tables.get("Trials", ["headings"])
+            assert len(rows) - 1 == int(count), href
+    assert "?knob.tile=2&amp;knob.pipeline=B" in http.get(f"{path}?knob.tile=2").text
 
 
 def test_a_batch_weighs_layers_by_their_count(http, service):

@@ -1,4 +1,3 @@
-import csv
 import io
 import random
 import zipfile
@@ -6,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.dashboard.support import Reader
+from tests.dashboard.support import Reader, queue, rows_of
 from tests.store.samples import OLDER, TARGET, store_winner, winner
-from tests.support import conv
+from tests.support import SMALL, conv
 from tuner_service.dashboard import downloads, winners
 from tuner_service.importers import miopen_command
 from tuner_service.records import Timing
@@ -22,10 +21,6 @@ def stored(service):
     store_winner(service, conv(name="a"), winner(4.0, "a"), created_at=1)
     store_winner(service, conv(name="b", direction="wgrad"), slow, created_at=2)
     store_winner(service, conv(name="c", dtype="f16"), winner(2.0, "c"), OLDER, created_at=3)
-
-
-def rows_of(response):
-    return list(csv.DictReader(io.StringIO(response.content.decode("utf-8-sig"), newline="")))
 
 
 def test_a_selection_is_the_same_in_the_page_and_in_the_csv(http, stored):
@@ -44,6 +39,26 @@ def test_a_selection_is_the_same_in_the_page_and_in_the_csv(http, stored):
         assert Reader(http.get(f"/winners?{query}")).names("Winners", "Problem") == list(names)
         assert [row["name"] for row in rows_of(http.get(f"/winners.csv?{query}"))] == list(names)
     assert "No winner fits" in Reader(http.get("/winners?search=%25%00")).text
+
+
+def test_a_search_knows_later_names_and_takes_types_and_sizes_whole(http, service):
+    first = conv(name="stem_f16", dtype="f16")
+    store_winner(service, first, winner(3.0))
+    store_winner(service, conv(name="head_bf16", dtype="bf16", batch=16, input_size=110))
+    queue(service, SMALL | {"dtype": "f16", "name": "Später/conv3x3"})
+    for words, names in {
+        "SPÄT k3x3": ["stem_f16"],
+        "conv3 tem": ["stem_f16"],
+        "f16": ["stem_f16"],
+        "bf16": ["head_bf16"],
+        "n1": ["stem_f16"],
+        "10x10": ["stem_f16"],
+        "10x1": [],
+        "3x3 k3 8>16": ["stem_f16", "head_bf16"],
+        first.key[:6]: ["stem_f16"],
+        first.key[9:13]: [],
+    }.items():
+        assert [row["name"] for row in rows_of(http.get(f"/winners.csv?search={words}"))] == names
 
 
 def test_pages_cover_the_list_and_end_at_the_last(http, service, stored, monkeypatch):

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Literal
 from urllib.parse import quote, urlsplit
 
+import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
@@ -24,7 +25,7 @@ from tuner_service.schemas.errors import Denied, Unavailable
 from tuner_service.settings import Settings
 from tuner_service.store import sessions
 
-from .errors import problem
+from .errors import failure, problem
 from .parameters import TheService
 
 Role = Literal["read", "write"]
@@ -78,7 +79,7 @@ class Access:
         path, reading = request.scope["path"], request.method in _SAFE
         # A page whose name was pointed at 127.0.0.1 still sends its own name.
         if not self._seals and not is_loopback(_hostname(request.headers.get("host", ""))):
-            return problem(403, "Host: without a token, only a loopback name is served")
+            return failure(request, 403, "Host: without a token, only a loopback name is served")
         # A page cannot know the bearer token, but the browser would send the cookie for it.
         if not reading and not (self._seals and _bearer(request)) and _is_foreign(request):
             return problem(403, "Origin: a page of another site may not do this")
@@ -86,8 +87,8 @@ class Access:
         try:
             role = request.state.role = await self._role(request)
         except Unavailable as error:
-            request.state.role = None
-            return None if is_open else problem(503, str(error), headers={"Retry-After": "2"})
+            again = {"Retry-After": "2"}
+            return None if is_open else failure(request, 503, str(error), headers=again)
         if is_open:
             return None
         if role is None:
@@ -134,15 +135,20 @@ class Session(Answer):
     role: Role
 
 
+def _end_session(db: sa.Connection, request: Request, settings: Settings) -> None:
+    sessions.end(db, _roles(settings, request.cookies.get(COOKIE, "")))
+
+
 router = APIRouter(tags=["access"])
 
 
 @router.post("/v1/session")
 def sign_in(request: Request, response: Response, service: TheService) -> Session:
-    """Trades the bearer token for a cookie, for a browser."""
+    """Trades the bearer token for a cookie, for a browser. The cookie that it had ends."""
     if token := _bearer(request):
         cookie = secrets.token_hex(32)
         with service.database.write(alone=False) as db:
+            _end_session(db, request, service.settings)
             sessions.begin(db, _seal(token, cookie))
         secure = request.scope["scheme"] == "https"
         response.set_cookie(COOKIE, cookie, httponly=True, samesite="strict", secure=secure)
@@ -153,5 +159,5 @@ def sign_in(request: Request, response: Response, service: TheService) -> Sessio
 def sign_out(request: Request, response: Response, service: TheService) -> None:
     """Removes the cookie, and no copy of it works any more."""
     with service.database.write(alone=False) as db:
-        sessions.end(db, _roles(service.settings, request.cookies.get(COOKIE, "")))
+        _end_session(db, request, service.settings)
     response.delete_cookie(COOKIE, httponly=True, samesite="strict")

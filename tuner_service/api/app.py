@@ -15,11 +15,13 @@ def create_app(
     mounts: Mapping[str, ASGIApp] | None = None,
     public: Sequence[str] = (),
     sign_in: str | None = None,
+    error_page: errors.ErrorPage | None = None,
 ) -> FastAPI:
     """`routers` and `mounts` come after the API's own routes, and follow its access rules.
 
     Paths that begin with one of `public` can be read without a token. So can the page `sign_in`,
     to which a browser without one is sent, with its destination in `next`.
+    `error_page` shows the errors of every path that is not the API's.
     """
     app = FastAPI(
         title="tuner-service",
@@ -32,7 +34,7 @@ def create_app(
     app.state.registry = metrics.registry_for(service.database)
     app.state.feeds = WeakValueDictionary()  # By path, for as long as someone watches.
     app.state.is_closing = lambda: False
-    errors.install(app)
+    errors.install(app, error_page)
     for module in winners, batches, jobs, events, problems, fleet, metrics, access:
         app.include_router(module.router, responses=errors.RESPONSES)
     for router in routers:

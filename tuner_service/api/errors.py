@@ -1,7 +1,7 @@
-"""Errors as RFC 9457 problem details."""
+"""Errors as RFC 9457 problem details, or outside the API as pages."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -17,6 +17,8 @@ from tuner_service.schemas.requests import field_name
 
 MEDIA_TYPE = "application/problem+json"
 MAX_LINES = 1000
+_API = ("v1", "healthz", "metrics", "openapi.json")
+ErrorPage = Callable[[Request, int, str], Response]
 
 
 class ProblemDetails(BaseModel):
@@ -51,26 +53,42 @@ def problem(
     return Response(json.dumps(body | {"errors": errors}), status, headers, MEDIA_TYPE)
 
 
-def install(app: FastAPI) -> None:
+def failure(
+    request: Request,
+    status: int,
+    detail: str,
+    lines: list[BadLine] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    page: ErrorPage | None = request.app.state.error_page
+    if not page or request.scope["path"].lstrip("/").partition("/")[0] in _API:
+        return problem(status, detail, lines, headers)
+    response = page(request, status, detail)
+    response.headers.update(headers or {})
+    return response
+
+
+def install(app: FastAPI, page: ErrorPage | None) -> None:
+    app.state.error_page = page
+
     @app.exception_handler(TunerError)
-    def ours(_: Request, error: TunerError) -> Response:
+    def ours(request: Request, error: TunerError) -> Response:
         status = next((STATUS[kind] for kind in type(error).__mro__ if kind in STATUS), 500)
         headers = {"Retry-After": "2"} if status == 503 else None
-        return problem(
-            status, str(error), error.lines if isinstance(error, BadInput) else [], headers
-        )
+        lines = error.lines if isinstance(error, BadInput) else []
+        return failure(request, status, str(error), lines, headers)
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
         return ours(request, BadInput([_bad_field(each) for each in error.errors()]))
 
     @app.exception_handler(HTTPException)
-    def http(_: Request, error: HTTPException) -> Response:
-        return problem(error.status_code, error.detail, headers=error.headers)
+    def http(request: Request, error: HTTPException) -> Response:
+        return failure(request, error.status_code, error.detail, headers=error.headers)
 
     @app.exception_handler(Exception)
-    def unexpected(_: Request, error: Exception) -> Response:
-        return problem(500, "internal error; the service's log has the cause")
+    def unexpected(request: Request, error: Exception) -> Response:
+        return failure(request, 500, "internal error; the service's log has the cause")
 
 
 def _bad_field(error: dict[str, Any]) -> BadLine:

@@ -5,7 +5,7 @@ from typing import Any
 from starlette.staticfiles import StaticFiles
 
 from . import batch, downloads, forms, job, overview, problem, winners
-from .rendering import STATIC_FOLDER, STATIC_URL, compile_templates
+from .rendering import STATIC_FOLDER, STATIC_URL, compile_templates, error_page
 
 
 def parts() -> dict[str, Any]:
@@ -17,4 +17,5 @@ def parts() -> dict[str, Any]:
         "mounts": {STATIC_URL: StaticFiles(directory=STATIC_FOLDER)},
         "public": ["/static/"],
         "sign_in": forms.SIGN_IN,
+        "error_page": error_page,
     }

@@ -7,7 +7,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
 from tuner_service.errors import InputError
@@ -15,18 +15,19 @@ from tuner_service.schemas.errors import Conflict, NotFound
 from tuner_service.schemas.requests import MAX_PROBLEMS, SpecRequest, validated
 from tuner_service.store import gains, targets
 from tuner_service.store.database import Database
-from tuner_service.store.sql import Row, chunks
+from tuner_service.store.sql import chunks
 
-from .figures import iso
-from .rendering import page_router, service_of
+from .figures import baseline, iso
+from .rendering import HEADERS, service_of
 from .winners import Selection
 
 _STORED = "name", "notation", "key", "status", "baseline_us", "best_us", "speedup", "saved_us"
 _DERIVED = "gflop_per_s", "target", "stale", "created_at", "knobs", "problem"
+_TRUST = "speedup_over", "default_status", "settled", "generator", "outdated", "caveat"
 # A spreadsheet may take any of these separators for the start of a cell.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[ \"]*[=+\-@])|^(?=[\t\r\n])")
 
-router = page_router()
+router = APIRouter()
 
 
 @router.get("/winners.csv")
@@ -40,17 +41,20 @@ def winners_csv(request: Request) -> Response:
 
 
 def _table(database: Database, ids: Sequence[str], stale: set[str]) -> Iterator[str]:
-    yield "\ufeff" + _lines([_STORED + _DERIVED])  # Without the mark, Excel guesses the encoding.
+    # Without the mark, Excel guesses the encoding.
+    yield "\ufeff" + _lines([_STORED + _DERIVED + _TRUST])
     for chunk in chunks(ids):
         with database.read() as db:
             rows = gains.rows(db, chunk)
-        yield _lines(_cells(row, row.target_id in stale) for row in rows)
+        yield _lines(_cells(row, row.target in stale) for row in rows)
 
 
-def _cells(row: Row, stale: bool) -> list[object]:
+def _cells(row: gains.Gain, stale: bool) -> list[object]:
     stored = [getattr(row, name) for name in _STORED]
-    facts = row.flops / row.best_us / 1000, row.target_id, str(stale).lower(), iso(row.created_at)
-    return [*stored, *facts, json.dumps(row.knobs), json.dumps(row.problem)]
+    facts = row.flops / row.best_us / 1000, row.target, stale, iso(row.created_at)
+    trust = baseline(row), *(getattr(row, name) for name in _TRUST[1:])
+    cells = *stored, *facts, row.knobs, row.problem, *trust
+    return [json.dumps(cell) if isinstance(cell, bool | dict) else cell for cell in cells]
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
@@ -94,4 +98,4 @@ def _archive(request: Request, wanted: SpecRequest) -> Response:
 
 
 def _saved_as(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+    return HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}

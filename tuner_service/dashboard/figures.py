@@ -7,6 +7,7 @@ from typing import Any
 
 from tuner_service.records import Target
 from tuner_service.schemas.fleet import TargetView
+from tuner_service.schemas.winners import WinnerView
 
 _NONE = "\N{EN DASH}"
 _TIMES = "\N{MULTIPLICATION SIGN}"
@@ -75,6 +76,11 @@ def knob(value: object) -> str:
     return _NONE if value is None else str(value)
 
 
+def baseline(winner: WinnerView) -> str:
+    """What its speedup is over."""
+    return "IREE's default" if winner.default_status == "ok" else "the first right candidate"
+
+
 def target_names(targets: Sequence[Target | TargetView]) -> dict[str, str]:
     """By id, the shortest names that tell the targets apart."""
 
@@ -89,6 +95,9 @@ def target_names(targets: Sequence[Target | TargetView]) -> dict[str, str]:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (us, times, work, rate, size, duration, ago, iso, plural, knob)},
+    "baseline": baseline,
+    "fault": {"wrong_result": "is wrong", "compile_error": "does not compile"}.get,
+    "first_line": lambda text: text.strip().partition("\n")[0],
     "number": "{:,}".format,
     "percent": "{:.2f}%".format,
     "shape": lambda sizes: _TIMES.join(map(str, sizes)),

@@ -1,24 +1,31 @@
 """The pages that take input. Their scripts send it to the REST API."""
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from tuner_service.records import Options
 from tuner_service.records.options import MAX_BUDGET_S
-from tuner_service.schemas.requests import MAX_PRIORITY
+from tuner_service.schemas.requests import MAX_PRIORITY, MAX_PROBLEMS
 
 from .figures import target_names
-from .rendering import page, page_router, service_of
+from .rendering import page, service_of
 
 SIGN_IN = "/sign-in"
 
-router = page_router()
+router = APIRouter()
 
 
 @router.get("/submit")
 def submit(request: Request) -> Response:
     fleet = sorted(service_of(request).targets(), key=lambda t: (not t.workers, t.stale))
-    limits = {"budget": Options.budget_s, "max_budget": MAX_BUDGET_S, "max_priority": MAX_PRIORITY}
-    return page(request, "submit", targets=fleet, names=target_names(fleet), limits=limits)
+    limits = {"budget": MAX_BUDGET_S, "priority": MAX_PRIORITY, "problems": MAX_PROBLEMS}
+    return page(
+        request,
+        "submit",
+        targets=fleet,
+        names=target_names(fleet),
+        limits=limits,
+        budget=Options.budget_s,
+    )
 
 
 @router.get(SIGN_IN)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, TrialStatus
@@ -20,7 +20,7 @@ from .failures import causes
 from .figures import target_names
 from .knob_chart import knob_chart, level_order
 from .progress_chart import progress_chart
-from .rendering import page, page_router, service_of
+from .rendering import page, service_of
 from .views import Pages, View
 
 PAGE = 50
@@ -33,13 +33,15 @@ _COLUMNS = {
     "status": "status",
 }
 
-router = page_router()
+router = APIRouter()
 
 
 class TrialsView(View):
     sort: str = "time"
     order: Literal["asc", "desc"] = "asc"
     status: TrialStatus | None = None
+    plot: str | None = None
+    """The pipeline to draw while none is filtered for. If left out, the fastest."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,16 @@ class Pipeline:
 
     name: str
     trials: list[TrialRow]
-    best_us: float | None
+    fitting: list[TrialRow]
+    """Those that the filters would leave, if it were chosen."""
+
+    @property
+    def best_us(self) -> float | None:
+        return _best_us(self.fitting)
+
+
+def _best_us(trials: Sequence[TrialRow]) -> float | None:
+    return min((trial.median_us for trial in trials if trial.median_us), default=None)
 
 
 @router.get("/jobs/{job_id}")
@@ -59,7 +70,8 @@ def show_job(job_id: str, request: Request) -> Response:
         held_by, names = batches.holding(db, job_id), target_names(targets.known(db))
     query = request.query_params.items()
     wanted = {k.removeprefix(_KNOB): v for k, v in query if k.startswith(_KNOB) and v}
-    chosen = _sorted([trial for trial in trials if _matches(trial, view, wanted)], view)
+    any_status = _fitting(trials, None, wanted)
+    chosen = _sorted(_fitting(any_status, view.status, {}), view)
     pages = Pages(len(chosen), PAGE, view.page)
     shown = chosen[pages.rows]
     return page(
@@ -71,44 +83,47 @@ def show_job(job_id: str, request: Request) -> Response:
         live=job.state in LIVE,
         view=view,
         wanted=wanted,
-        statuses=Counter(trial.status for trial in trials),
+        statuses=list(dict.fromkeys(trial.status for trial in trials)),
+        counts=Counter(trial.status for trial in any_status),
         progress=progress_chart(trials, job.progress.default_us),
         causes=causes(trials),
         pages=pages,
         trials=shown,
         knob_names=list(dict.fromkeys(name for trial in shown for name in trial.knobs)),
         resource_names=sorted({name for trial in shown for name in trial.resources}),
-        **_knobs(trials, chosen, wanted.get("pipeline")),
+        **_knobs(
+            _pipelines(trials, view.status, wanted), chosen, wanted.get("pipeline", view.plot)
+        ),
     )
 
 
 def _knobs(
-    trials: Sequence[TrialRow], chosen: Sequence[TrialRow], asked: str | None
+    pipelines: Sequence[Pipeline], chosen: Sequence[TrialRow], asked: str | None
 ) -> dict[str, Any]:
-    pipelines = _pipelines(trials)
-    plotted = min(pipelines, key=lambda pipeline: pipeline.name != asked, default=None)
+    plotted = min(
+        pipelines, key=lambda p: (p.name != asked, _best_us(p.trials) or math.inf), default=None
+    )
     own = plotted.trials if plotted else []
     shares = importance([trial.knobs for trial in own], [trial.median_us for trial in own])
-    chart = knob_chart(own, {trial.number for trial in chosen}, list(shares))
+    chart = knob_chart(own, {trial.number for trial in chosen})
     return {"pipelines": pipelines, "plotted": plotted, "shares": shares, "knobs": chart}
 
 
-def _pipelines(trials: Sequence[TrialRow]) -> list[Pipeline]:
-    """The fastest first."""
+def _pipelines(
+    trials: list[TrialRow], status: str | None, wanted: dict[str, str]
+) -> list[Pipeline]:
     groups = defaultdict(list)
     for trial in trials:
         if trial.knobs != DEFAULT.knobs:
             groups[str(trial.knobs.get("pipeline", ""))].append(trial)
-    found = [
-        Pipeline(name, group, min((t.median_us for t in group if t.median_us), default=None))
-        for name, group in groups.items()
-    ]
-    return sorted(found, key=lambda pipeline: pipeline.best_us or math.inf)
+    others = {name: value for name, value in wanted.items() if name != "pipeline"}
+    return [Pipeline(name, own, _fitting(own, status, others)) for name, own in groups.items()]
 
 
-def _matches(trial: TrialRow, view: TrialsView, wanted: dict[str, str]) -> bool:
-    fits = all(str(trial.knobs.get(name)) == value for name, value in wanted.items())
-    return fits and view.status in (None, trial.status)
+def _fitting(trials: list[TrialRow], status: str | None, wanted: dict[str, str]) -> list[TrialRow]:
+    for name, value in wanted.items():
+        trials = [trial for trial in trials if str(trial.knobs.get(name)) == value]
+    return [trial for trial in trials if status in (None, trial.status)]
 
 
 def _sorted(trials: list[TrialRow], view: TrialsView) -> list[TrialRow]:

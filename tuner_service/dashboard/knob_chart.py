@@ -1,4 +1,4 @@
-"""Parallel coordinates: an axis for each knob that varied, and one for time."""
+"""Parallel coordinates: an axis for each knob, and one for time."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -49,18 +49,16 @@ def level_order(value: object) -> tuple[bool, bool, Any]:
     return value is not None, isinstance(value, str), 0 if value is None else value
 
 
-def knob_chart(
-    trials: Sequence[TrialRow], chosen: Collection[int], first: Sequence[str]
-) -> KnobChart | None:
-    """The knobs in `first` lead. Trials whose number is not `chosen` are dimmed."""
+def knob_chart(trials: Sequence[TrialRow], chosen: Collection[int]) -> KnobChart | None:
+    """Of one pipeline. Trials whose number is not `chosen` are dimmed."""
     timed = sorted((trial for trial in trials if trial.median_us), key=lambda t: t.median_us)
     failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
     ranked = timed + failed
     rank = {trial.number: place for place, trial in enumerate(ranked)}
-    axes = _axes([trial.knobs for trial in ranked], first)
+    axes = _axes([trial.knobs for trial in trials])
     if not (timed and axes):
         return None
-    y, best = TimeScale.around([trial.median_us for trial in timed]), timed[0].median_us
+    y, best = TimeScale.around([t.median_us for t in trials if t.median_us]), timed[0].median_us
 
     def line(trial: TrialRow) -> Line:
         time_us = trial.median_us
@@ -78,24 +76,21 @@ def knob_chart(
     return KnobChart(axes, [line(t) for t in reversed(drawn)], y.ticks(), len(drawn) < len(ranked))
 
 
-def _axes(points: Sequence[dict[str, Any]], first: Sequence[str]) -> list[Axis]:
-    names = dict.fromkeys(chain(first, *points))
-    levels = {name: {point.get(name) for point in points} for name in names}
-    varied = {name: sorted(found, key=level_order) for name, found in levels.items()}
-    varied = {name: found for name, found in varied.items() if len(found) > 1}
+def _axes(points: Sequence[dict[str, Any]]) -> list[Axis]:
+    """Also of knobs that have not varied yet, in the space's order: a new trial moves none."""
+    names = [name for name in dict.fromkeys(chain(*points)) if name != "pipeline"]
+    levels = {name: sorted({p.get(name) for p in points}, key=level_order) for name in names}
     # In letters. A long value, such as an MMA's name, needs room beside its axis.
-    widths = [max(_LEAST_WIDTH, *(len(str(v)) + 2 for v in found)) for found in varied.values()]
+    widths = [max(_LEAST_WIDTH, *(len(str(v)) + 2 for v in found)) for found in levels.values()]
     places = [0, *accumulate(map(sum, pairwise([*widths, _LEAST_WIDTH])))]
     return [
         Axis(name, 100 * place / places[-1], _heights(found))
-        for place, (name, found) in zip(places, varied.items(), strict=False)
+        for place, (name, found) in zip(places, levels.items(), strict=False)
     ]
 
 
 def _heights(levels: Sequence[Any]) -> dict[Any, float]:
-    margin = 40 / len(levels)
-    step = (100 - 2 * margin) / (len(levels) - 1)
-    return {level: 100 - margin - i * step for i, level in enumerate(levels)}
+    return {level: 100 - 100 * (i + 0.5) / len(levels) for i, level in enumerate(levels)}
 
 
 def _curve(points: Sequence[tuple[float, float]]) -> str:

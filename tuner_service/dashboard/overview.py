@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from tuner_service.schemas.jobs import LIVE, State
 from tuner_service.store import batches, gains, jobs, targets, workers
-from tuner_service.store.listing import WinnerFilter
 
+from .batch import as_shown
 from .figures import target_names
-from .rendering import page, page_router, service_of
+from .rendering import page, service_of
 from .views import View
 
 _EDGES = (1.05, 1.25, 1.5, 2, 3, 5, 10, 20, 50)
 _RECENT, _PAGE = 8, 50
 
-router = page_router()
+router = APIRouter()
 
 
 class ListView(View):
@@ -33,10 +33,9 @@ def overview(request: Request) -> Response:
             "names": target_names(fleet),
             "workers": workers.views(db),
             "running": jobs.page(db, state="running", limit=_RECENT).items,
-            "batches": batches.page(db, _RECENT).items,
+            "batches": list(map(as_shown, batches.page(db, _RECENT).items)),
             "spread": gains.spread(db, _EDGES),
-            "winners": gains.per_target(db, WinnerFilter()),
-            "best": gains.rows(db, gains.ids(db, WinnerFilter(), "speedup", limit=5)),
+            "best": gains.largest(db, 5),
         }
     return page(request, "overview", edges=_EDGES, **data)
 
@@ -46,6 +45,7 @@ def list_batches(request: Request) -> Response:
     view = ListView.of(request)
     with service_of(request).database.read() as db:
         found, names = batches.page(db, _PAGE // 2, view.cursor), target_names(targets.known(db))
+    found.items = list(map(as_shown, found.items))
     live = any(batch.state in LIVE for batch in found.items)
     return page(request, "batches", view=view, found=found, names=names, live=live)
 
@@ -58,4 +58,5 @@ def list_jobs(request: Request) -> Response:
         target = view.target and targets.choose(known, view.target).id
         found = jobs.page(db, target_id=target, state=view.state, limit=_PAGE, cursor=view.cursor)
     live = any(job.state in LIVE for job in found.items)
-    return page(request, "jobs", view=view, found=found, names=target_names(known), live=live)
+    names = target_names(known)
+    return page(request, "jobs", view=view, found=found, target=target, names=names, live=live)

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from tuner_service.importers import miopen_command
 from tuner_service.problem import Conv
@@ -15,10 +15,10 @@ from tuner_service.schemas.winners import WinnerView
 from tuner_service.store import jobs, problems, targets, winners
 
 from .figures import target_names
-from .rendering import page, page_router, service_of
+from .rendering import page, service_of
 from .views import View
 
-router = page_router()
+router = APIRouter()
 
 
 class ProblemView(View):
@@ -44,7 +44,7 @@ def show_problem(key: str, request: Request) -> Response:
         miopen=miopen_command(conv),
         winner=winner,
         target=next((each for each in known if each.id == target), None),
-        config=winner and _side_by_side(winner.default_config, winner.knobs | winner.config),
+        config=winner and _side_by_side(winner),
         commands=_commands(conv, str(request.base_url).rstrip("/"), winner, target),
         history=[each for each in results if each.target == target],
         elsewhere=[each for each in results if each.current and each.target != target],
@@ -66,8 +66,11 @@ def _chosen(
     return min(fitting, key=lambda each: (not each.current, each.target in stale), default=None)
 
 
-def _side_by_side(default: dict[str, Any], tuned: dict[str, Any]) -> list[tuple[str, Any, Any]]:
-    rows = [(name, default.get(name), tuned.get(name)) for name in default | tuned]
+def _side_by_side(winner: WinnerView) -> list[tuple[str, Any, Any]]:
+    base, tuned = winner.default_config, winner.knobs | winner.config
+    if winner.default_status != "ok":  # Of a finalist, only the knobs are kept.
+        base, tuned = winner.finalists[0].knobs if winner.finalists else {}, winner.knobs
+    rows = [(name, base.get(name), tuned.get(name)) for name in base | tuned]
     return [row for row in rows if row[1:] != (None, None)]
 
 

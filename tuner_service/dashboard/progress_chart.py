@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tuner_service.store.activity import TrialRow
 
 from .failures import NOT_FAILURES
-from .scales import Tick, TimeScale, thinned, whole_ticks
+from .scales import Tick, TimeScale, thinned, trial_ticks
 
 MOST_DOTS = 500
 
@@ -33,11 +33,11 @@ def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> Prog
     timed = [trial for trial in trials if trial.median_us]
     if not timed:
         return None
-    last: int = trials[-1].number
+    ticks = trial_ticks(trials[-1].number)
     y = TimeScale.around([trial.median_us for trial in timed], default_us or 0)
 
     def x(number: int) -> float:
-        return 100 * number / (last + 1)
+        return 100 * number / ticks[-1]
 
     records = timed[:1]
     for trial in timed:
@@ -54,7 +54,7 @@ def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> Prog
         dots,
         f"M{x(timed[0].number):.2f} {y(timed[0].median_us):.2f}{steps}H100",
         y(default_us) if default_us else None,
-        [(x(number), f"{number:,}") for number in whole_ticks(last)],
+        [(x(number), f"{number:,}") for number in ticks],
         y.ticks(),
         max(len(timed), len(failed)) > MOST_DOTS,
     )

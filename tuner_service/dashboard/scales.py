@@ -11,6 +11,14 @@ T = TypeVar("T")
 Tick = tuple[float, str]
 _LADDERS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8), (1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)
 _MOST_TICKS = 7
+_EARLY = 32  # Trials.
+_LEAST_TRIALS = 20
+
+
+def _rungs(ladder: Sequence[float], low: float, high: float) -> list[float]:
+    """Round numbers, from below `low` to above `high`."""
+    decades = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    return [step * 10.0**decade for decade in decades for step in ladder]
 
 
 @dataclass(frozen=True)
@@ -22,28 +30,31 @@ class TimeScale:
 
     @classmethod
     def around(cls, times: Sequence[float], keep: float = 0) -> Self:
-        """A few very slow trials must not flatten the rest."""
-        ordered = sorted(times)
-        typical = max(ordered[(len(ordered) - 1) * 9 // 10], keep)
-        return cls(ordered[0] / 1.1, min(max(ordered[-1], keep), 2 * typical) * 1.1)
+        """Round ends, and a top that the first trials set, so that it seldom moves in a search.
+
+        A few very slow trials must not flatten the rest.
+        """
+        early = sorted(times[:_EARLY])
+        typical = max(early[(len(early) - 1) * 9 // 10], keep)
+        low, high = min(times) / 1.03, min(max(early[-1], keep), 2 * typical) * 1.03
+        rungs = _rungs(_LADDERS[1], low, high)
+        return cls(max(r for r in rungs if r <= low), min(r for r in rungs if r >= high))
 
     def __call__(self, time_us: float) -> float:
         return max(0, 100 * math.log(self.high / time_us) / math.log(self.high / self.low))
 
     def ticks(self) -> list[Tick]:
-        decades = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
         for ladder in _LADDERS:
-            steps = (step * 10.0**decade for decade in decades for step in ladder)
-            values = [value for value in steps if self.low <= value <= self.high]
+            values = [r for r in _rungs(ladder, self.low, self.high) if self.low <= r <= self.high]
             if len(values) <= _MOST_TICKS:
                 break
         return [(self(value), us(value)) for value in values or [math.sqrt(self.low * self.high)]]
 
 
-def whole_ticks(last: int) -> range:
-    steps = (step * 10**decade for decade in range(10) for step in (1, 2, 5))
-    step = next(step for step in steps if last <= step * _MOST_TICKS)
-    return range(step, last + 1, step)
+def trial_ticks(last: int) -> range:
+    """Up to a round number, which leaves room for the trials to come."""
+    end = int(min(r for r in _rungs((1, 2, 5), 1, 10 * last) if r >= max(last, _LEAST_TRIALS)))
+    return range(end // 5, end + 1, end // 5)
 
 
 def thinned(items: Sequence[T], most: int) -> Sequence[T]:

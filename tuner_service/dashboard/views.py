@@ -17,8 +17,9 @@ class View(BaseModel):
     @classmethod
     def of(cls, request: Request) -> Self:
         """A form sends its blank fields too. They count as left out."""
+        given = ((name, value.strip()) for name, value in request.query_params.items())
         try:
-            return cls.model_validate({k: v for k, v in request.query_params.items() if v})
+            return cls.model_validate({k: v for k, v in given if v})
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{first['loc'][0]}: {first['msg']}") from None

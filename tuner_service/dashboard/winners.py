@@ -4,25 +4,25 @@ from collections.abc import Sequence
 from typing import get_args
 
 import sqlalchemy as sa
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 
 from tuner_service.problem import Direction, DType
 from tuner_service.records import WinnerStatus
 from tuner_service.schemas.winners import WinnerSort
 from tuner_service.store import gains, targets
-from tuner_service.store.listing import WinnerFilter
+from tuner_service.store.listing import Flag, WinnerFilter
 
 from .figures import target_names
-from .rendering import page, page_router, service_of
+from .rendering import page, service_of
 from .views import Pages, View
 
 PAGE = 50
 
-router = page_router()
+router = APIRouter()
 
 
 class Selection(View):
-    """Named as in `GET /v1/winners`."""
+    """Named as in `GET /v1/winners`, which has all but `flag`."""
 
     search: str | None = None
     target: str | None = None
@@ -31,6 +31,7 @@ class Selection(View):
     dtype: DType | None = None
     status: WinnerStatus | None = None
     stale: bool | None = None
+    flag: Flag | None = None
     sort: WinnerSort = "speedup"
 
     @property

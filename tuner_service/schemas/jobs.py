@@ -102,6 +102,7 @@ class BadLine(Answer):
     origin: str
     line: int | None
     cause: str
+    text: str | None = Field(default=None, description="The line, or the start of a long one")
 
     def __str__(self) -> str:
         place = self.origin if self.line is None else f"{self.origin}:{self.line}"

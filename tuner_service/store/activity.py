@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from tuner_service.records import Knobs
 
-from .gains import BEST_US
 from .sql import Row
 from .tables import batch_jobs, jobs, trials, winners
 
 # From two columns where they determine it: parsing 10,000 documents would be most of the query.
 _BEST_US = sa.case(
-    (winners.c.speedup > 1.01, winners.c.saved_us / (winners.c.speedup - 1)), else_=BEST_US
+    (winners.c.speedup > 1.01, winners.c.saved_us / (winners.c.speedup - 1)),
+    else_=winners.c.detail["best", "median_us"].as_float(),
 )
 
 

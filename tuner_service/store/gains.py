@@ -8,14 +8,17 @@ from statistics import fmean
 
 import sqlalchemy as sa
 
-from tuner_service.schemas.winners import WinnerSort
+from tuner_service.schemas.winners import ListedWinner, WinnerSort
 
-from .listing import SORT, WinnerFilter, conditions
-from .sql import Row
-from .tables import problems, targets, winners
+from .listing import SORT, WinnerFilter, conditions, described
+from .tables import targets, winners
 from .winners import CURRENT
 
-BEST_US = winners.c.detail["best", "median_us"].as_float()
+_GAINED = CURRENT & (winners.c.default_status == "ok")
+
+
+class Gain(ListedWinner):
+    flops: float
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,22 @@ class Spread:
 
 def spread(db: sa.Connection, edges: Sequence[float]) -> Spread | None:
     """Of gains over IREE's default. Each query reads only a range of the index of speedups."""
-    speedup, counted = winners.c.speedup, CURRENT & (winners.c.default_status == "ok")
-    count = sa.select(sa.func.count()).where(counted)
+    speedup = winners.c.speedup
+    count = sa.select(sa.func.count()).where(_GAINED)
     counts = [
         db.execute(count.where(speedup >= low, speedup < high)).scalar_one()
         for low, high in pairwise([0, *edges, sys.float_info.max])
     ]
     if not (total := sum(counts)):
         return None
-    ordered = sa.select(speedup).where(counted).order_by(speedup)
+    ordered = sa.select(speedup).where(_GAINED).order_by(speedup)
     middle = db.scalars(ordered.offset((total - 1) // 2).limit(2 - total % 2)).all()
     return Spread(total, fmean(middle), counts)
+
+
+def largest(db: sa.Connection, limit: int) -> list[Gain]:
+    query = sa.select(winners.c.id).where(_GAINED).order_by(winners.c.speedup.desc())
+    return rows(db, db.scalars(query.limit(limit)).all())
 
 
 def per_target(db: sa.Connection, wanted: WinnerFilter) -> dict[str, int]:
@@ -66,19 +74,8 @@ def keys(db: sa.Connection, wanted: WinnerFilter) -> Sequence[str]:
     return db.scalars(sa.select(winners.c.problem_key).where(*_where(db, wanted))).all()
 
 
-def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Row]:
-    """In the order of the ids, of which there may be a thousand."""
-    own = "id", "target_id", "status", "speedup", "saved_us", "flops", "created_at"
-    query = sa.select(
-        *(winners.c[name] for name in (*own, "default_status", "settled", "generator")),
-        winners.c.detail["baseline", "median_us"].as_float().label("baseline_us"),
-        BEST_US.label("best_us"),
-        winners.c.detail["knobs"].label("knobs"),
-        problems,
-    )
-    query = query.join_from(winners, problems).where(winners.c.id.in_(chosen))
-    found = {row.id: row for row in db.execute(query)}
-    return [found[each] for each in chosen]
+def rows(db: sa.Connection, chosen: Sequence[str]) -> list[Gain]:
+    return [Gain(**data) for data in described(db, chosen)]
 
 
 def _where(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement[bool]]:

@@ -1,9 +1,13 @@
 """The list of winners: searched, filtered and sorted."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from tuner_service.backends import backend_of
 from tuner_service.problem.dtypes import BYTES
 from tuner_service.schemas.base import Page
 from tuner_service.schemas.winners import ListedWinner, WinnerSort
@@ -13,6 +17,9 @@ from .tables import names, problems, winners
 from .winners import COLUMNS, CURRENT, fields
 
 SORT = {"newest": winners.c.created_at, "speedup": winners.c.speedup, "saved": winners.c.saved_us}
+Flag = Literal["faulty_default", "unsettled", "outdated"]
+_SIZES = re.compile(r"[nksdpg]?\d{1,5}([x>]\d+)*")  # As a notation has them: n1, 7x7, 64>128.
+_SHORTEST_KEY = 6
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class WinnerFilter:
     """Words that must all occur in a name, the notation or the key."""
     history: bool = False
     """Also the winners that were replaced."""
+    flag: Flag | None = None
 
 
 def conditions(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement[bool]]:
@@ -40,19 +48,48 @@ def conditions(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement
     found = [winners.c[name] == value for name, value in equal.items() if value]
     words = (wanted.search or "").lower().split()[:20]
     found += [_mentions(word[:500]) for word in words]
+    if wanted.flag:
+        found.append(_flagged(db, wanted.flag))
     if wanted.stale is not None:
         stale = winners.c.target_id.in_(targets.stale_ids(targets.known(db)))
         found.append(stale if wanted.stale else ~stale)
     return found if wanted.history else [CURRENT, *found]
 
 
+def _flagged(db: sa.Connection, flag: Flag) -> sa.ColumnElement[bool]:
+    older = (
+        (winners.c.target_id == target.id) & (winners.c.generator < backend_of(target).generator)
+        for target in targets.known(db)
+    )
+    return {
+        "faulty_default": winners.c.default_status != "ok",
+        "unsettled": ~winners.c.settled,
+        "outdated": sa.or_(sa.false(), *older),
+    }[flag]
+
+
 def _mentions(word: str) -> sa.ColumnElement[bool]:
-    if word in BYTES:  # f16 is no part of bf16, nor of a key.
-        return winners.c.dtype == word
     named = winners.alias()
     later = sa.select(named.c.id).join(names, names.c.problem_key == named.c.problem_key)
-    later = later.where(names.c.name.contains(word, autoescape=True))
-    return winners.c.label.contains(word, autoescape=True) | winners.c.id.in_(later)
+    later = later.where(_holds(names.c.name + " ", word))
+    label = winners.c.label
+    # The key ends the label. A short word, such as fc1, is in many keys by chance.
+    in_key = len(word) >= _SHORTEST_KEY and not word.strip("0123456789abcdef")
+    own = label.contains(word, autoescape=True) if in_key else _holds(label, word)
+    return own | winners.c.id.in_(later)
+
+
+def _holds(text: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
+    """Before its last space. A type or a size counts only whole: f16 is not bf16, nor n1 n16."""
+    escaped = re.sub(r"[/%_]", r"/\g<0>", word)
+    anywhere = text.like(f"%{escaped}% %", escape="/")
+    if not (word in BYTES or _SIZES.fullmatch(word)):
+        return anywhere
+    before = "0-9" if word[0].isdigit() else "0-9a-z"
+    # In SQLite a regular expression is slow, so it decides only what is left.
+    return text.contains(f" {word} ") | anywhere & text.regexp_match(
+        f"(?<![{before}]){word}(?![0-9]).* "
+    )
 
 
 def page(
@@ -67,11 +104,17 @@ def page(
     chosen, more = paging.page(
         db, query, (SORT[sort], winners.c.id), limit, cursor, descending=True
     )
-    ids = [row.id for row in chosen]
-    extra = winners.c.saved_us, problems.c.problem, problems.c.name, problems.c.notation
-    full = sa.select(*COLUMNS, *extra).join_from(winners, problems).where(winners.c.id.in_(ids))
-    found = {data["id"]: ListedWinner(**data) for data in fields(db, db.execute(full))}
-    return Page[ListedWinner](items=[found[winner_id] for winner_id in ids], next=more)
+    found = described(db, [row.id for row in chosen])
+    return Page[ListedWinner](items=[ListedWinner(**data) for data in found], next=more)
+
+
+def described(db: sa.Connection, ids: Sequence[str]) -> list[dict[str, Any]]:
+    """The fields of a `ListedWinner` and `flops`, in the order of up to a thousand ids."""
+    extra = problems.c.problem, problems.c.name, problems.c.notation
+    query = sa.select(*COLUMNS, winners.c.saved_us, winners.c.flops, *extra)
+    rows = db.execute(query.join_from(winners, problems).where(winners.c.id.in_(ids)))
+    found = {data["id"]: data for data in fields(db, rows)}
+    return [found[each] for each in ids]
 
 
 def count(db: sa.Connection, wanted: WinnerFilter) -> int:

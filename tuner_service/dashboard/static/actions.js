@@ -7,13 +7,14 @@ const TYPING_MS = 200;
 let typing;
 
 async function post(button) {
-  if (button.dataset.confirm && !confirm(button.dataset.confirm)) return;
-  button.disabled = true;
+  if (button.ariaDisabled || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
+  button.ariaDisabled = "true"; // `disabled` would take the focus away.
   try {
     await call("POST", button.dataset.post);
     notify("");
   } finally {
     await refresh();
+    button.ariaDisabled = null;
   }
 }
 
@@ -31,7 +32,9 @@ async function copy(button) {
 }
 
 async function signOut() {
-  await call("DELETE", "/v1/session");
+  await call("DELETE", "/v1/session").catch((error) => {
+    if (error.status !== 401) throw error;
+  });
   location.assign("/sign-in");
 }
 
@@ -67,7 +70,7 @@ document.addEventListener("click", (event) => {
 
 function filter(form, replace) {
   const url = new URL(location.href);
-  for (const [name, value] of [...new FormData(form), ["page", ""]]) {
+  for (const [name, value] of [...new FormData(form), ["page", ""], ["cursor", ""]]) {
     if (value) url.searchParams.set(name, value);
     else url.searchParams.delete(name);
   }
@@ -81,7 +84,7 @@ for (const type of ["input", "submit"]) {
     event.preventDefault();
     clearTimeout(typing);
     const typed = event.target.type === "search";
-    const goesOn = typed && new URLSearchParams(location.search).has("search");
+    const goesOn = typed && new URLSearchParams(location.search).has(event.target.name);
     typing = setTimeout(filter, typed ? TYPING_MS : 0, form, goesOn);
   });
 }

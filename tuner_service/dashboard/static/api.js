@@ -2,14 +2,15 @@
 
 export const UNREACHABLE = "The service does not answer.";
 
+// An error is `passing` if the same call may work later.
 export async function call(method, path, options = {}) {
   const response = await fetch(path, { method, ...options }).catch(() => {
-    throw new Error(UNREACHABLE);
+    throw Object.assign(new Error(UNREACHABLE), { passing: true });
   });
-  const answer = await response.json().catch(() => null);
-  if (response.ok) return answer;
-  const cause = answer?.detail ?? `The service answered ${response.status}.`;
-  throw Object.assign(new Error(cause), { status: response.status });
+  const [{ ok, status }, answer] = [response, await response.json().catch(() => null)];
+  if (ok && (answer || status === 204)) return answer;
+  const cause = answer?.detail ?? (ok ? UNREACHABLE : `The service answered ${status}.`);
+  throw Object.assign(new Error(cause), { status, passing: ok || status >= 502 });
 }
 
 export function notify(message) {

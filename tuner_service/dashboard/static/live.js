@@ -1,43 +1,19 @@
-// Loads a view again and changes only what differs, so focus, selection and scrolling stay.
+// Loads a view again, or another view of the same page.
 
 import { UNREACHABLE, notify } from "./api.js";
+import { morph } from "./morph.js";
 
 const PAUSE_MS = 1500;
 const main = document.querySelector("main");
 let timer, latest, unreachable;
 
-function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.data !== fresh.data) old.data = fresh.data;
-    return;
-  }
-  for (const name of old.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  morphChildren(old, fresh);
-}
-
-// Children pair up by id or else by place, so a section that comes or goes disturbs no other.
-function morphChildren(old, fresh) {
-  const left = [...old.childNodes];
-  for (const child of [...fresh.childNodes]) {
-    const at = child.id ? left.findIndex((each) => each.id === child.id) : 0;
-    if (left[at] && (left[at].id || "") === (child.id || "")) {
-      left.splice(0, at).forEach((gone) => gone.remove());
-      morph(left.shift(), child);
-    } else {
-      old.insertBefore(child, left[0] ?? null);
-    }
-  }
-  left.forEach((gone) => gone.remove());
-}
-
 async function load(signal) {
-  const response = await fetch(location.href, { signal, headers: { Accept: "text/html" } });
+  // A live page names what it shows by default, so that an update does not choose anew.
+  const url = new URL(location.href);
+  for (const [name, value] of new URLSearchParams(main.dataset.live)) {
+    if (!url.searchParams.has(name)) url.searchParams.set(name, value);
+  }
+  const response = await fetch(url, { signal, headers: { Accept: "text/html" } });
   if (response.status >= 500) throw new Error(UNREACHABLE);
   if (response.redirected) return location.assign(response.url);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");

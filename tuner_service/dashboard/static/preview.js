@@ -34,14 +34,15 @@ function problemCells({ problem: p, count }) {
   ];
 }
 
-// `lines` are those of pasted text, to quote beside each cause.
-export function preview({ problems, errors, warnings }, lines) {
-  const lineCells = ({ line, cause }) => {
-    const [text, quote] = [new DocumentFragment(), document.createElement("code")];
-    quote.textContent = lines[line - 1]?.slice(0, 300) ?? "";
-    text.append(cause, quote);
-    return [line ?? "–", text];
-  };
+function lineCells({ origin, line, cause, text }) {
+  const sheet = origin.match(/\[(.+)\]$/)?.[1];
+  const [both, quote] = [new DocumentFragment(), document.createElement("code")];
+  quote.textContent = text;
+  both.append(sheet ? `${sheet}: ${cause}` : cause, quote);
+  return [line ?? "–", both];
+}
+
+export function preview({ problems, errors, warnings }) {
   fill("problems", problems, problemCells);
   fill("errors", errors, lineCells);
   fill("warnings", warnings, lineCells);
