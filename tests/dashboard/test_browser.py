@@ -8,7 +8,6 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests import emulator
 from tests.dashboard.browsing import (
     COMMAND,
     PHONE,
@@ -72,16 +71,18 @@ def test_from_an_empty_database_to_a_downloaded_winner(page, tmp_path):
 
 
 @on_postgresql
-def test_an_emulated_gpu_worker_tunes_a_layer_whose_default_is_wrong(page, site, tmp_path):
-    layer = {"dtype": "f16", "batch": 2, "in_channels": 16, "out_channels": 32, "kernel_size": 1}
-    item = {"problem": layer | {"input_size": [4, 16]}, "max_trials": 2, "budget_s": 20}
-    with Fleet(tmp_path, **emulator.environment("sm_80")) as fleet:
+def test_a_batch_waits_for_an_emulated_gpu_whose_default_is_wrong(emulated, page, site, tmp_path):
+    emulated("sm_80")
+    page.goto(f"{site}/submit")
+    layer = "MIOpenDriver convfp16 -n 2 -c 16 -H 4 -W 16 -k 32 -y 1 -x 1 -F 1"
+    page.get_by_label("Convolutions").fill(layer)
+    page.get_by_label("Target").select_option("sm_80")
+    page.get_by_label("Seconds a problem").fill("6")
+    button(page, "Start tuning").click()
+    expect(page.locator("main")).to_contain_text("No live worker serves any sm_80, so this waits")
+    with Fleet(tmp_path) as fleet:
         fleet.ready(fleet.start("worker", "--device", "cuda://0"))
-        batch = page.request.post(
-            f"{site}/v1/batches", data={"problems": [item], "target": "sm_80"}
-        )
-        page.goto(f"{site}/batches/{batch.json()['id']}")
-        expect(page.locator("h1 .state")).to_have_text("succeeded", timeout=240_000)
+        page.locator("h1 .state:is(.succeeded, .failed)").wait_for(timeout=240_000)
     expect(page.locator("#layers tbody")).to_contain_text("the default is wrong")
     expect(page.locator("main")).to_contain_text("The totals leave out 1 layer")
     page.locator("#layers tbody td:last-child a").click()

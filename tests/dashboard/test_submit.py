@@ -75,7 +75,7 @@ def test_a_workbook_is_read(form, tmp_path):
     book.save(tmp_path / "layers.xlsx")
     choose(form, tmp_path / "layers.xlsx")
     expect(names(form)).to_have_text("stem")
-    expect(form.locator("#errors tbody td")).to_contain_text(["3", "Sheet: in_channels"])
+    expect(form.locator("#errors tbody td")).to_contain_text(["3", "Sheet: column in_channels"])
 
 
 def test_a_bad_line_is_quoted_and_left_out_only_of_its_own_source(form):

@@ -86,6 +86,7 @@ def target_names(targets: Sequence[Target | TargetView]) -> dict[str, str]:
 
     def spellings(target: Target | TargetView) -> list[str]:
         short = target.arch + (f", {plural(target.threads, 'thread')}" if target.threads else "")
+        short = short if target.model or target.threads else f"any {short}"
         versioned = f"{short}, IREE {target.compiler}"
         return [short, versioned, f"{versioned}, {target.model}", target.id]
 

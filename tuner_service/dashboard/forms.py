@@ -2,9 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
+from tuner_service.backends import architectures
 from tuner_service.records import Options
 from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.schemas.requests import MAX_PRIORITY, MAX_PROBLEMS
+from tuner_service.store.targets import can_await
 
 from .figures import target_names
 from .rendering import page, service_of
@@ -17,14 +19,15 @@ router = APIRouter()
 @router.get("/submit")
 def submit(request: Request) -> Response:
     fleet = sorted(service_of(request).targets(), key=lambda t: (not t.workers, t.stale))
-    limits = {"budget": MAX_BUDGET_S, "priority": MAX_PRIORITY, "problems": MAX_PROBLEMS}
+    known = {target.arch for target in fleet}
     return page(
         request,
         "submit",
         targets=fleet,
         names=target_names(fleet),
-        limits=limits,
+        awaited=[name for name in architectures() if name not in known and can_await(name)],
         budget=Options.budget_s,
+        limits={"budget": MAX_BUDGET_S, "priority": MAX_PRIORITY, "problems": MAX_PROBLEMS},
     )
 
 

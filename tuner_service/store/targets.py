@@ -60,11 +60,14 @@ def resolve_or_await(db: sa.Connection, name: str | None) -> Target:
     try:
         return resolve(db, name)
     except NotFound:
-        bare = make_target(name) if name and name in architectures() else None
-        if not bare or bare.arch != name or bare.threads:
+        if not (name and can_await(name)):
             raise
-        save(db, bare)
+        save(db, bare := make_target(name))
         return bare
+
+
+def can_await(name: str) -> bool:
+    return name in architectures() and (bare := make_target(name)).arch == name and not bare.threads
 
 
 def handing_over(among: list[Target], target: Target) -> list[Target]:
