@@ -81,7 +81,7 @@ def _report(compiled: Compiled, as_json: bool) -> None:
 
     def row(layer: Outcome) -> list[object]:
         speedup = f"{layer.speedup:.2f}x" if layer.speedup else "-"
-        result = _WORDS[layer.status] + ", default avoided" * bool(layer.default_fault)
+        result = _WORDS[layer.status] + ", stand-in" * bool(layer.stand_in)
         return [layer.conv.notation, layer.count, speedup, tagged(result, said[id(layer)])]
 
     if as_json:
@@ -103,7 +103,8 @@ def _verdict(each: Comparison) -> str:
     times = ""
     if each.untuned and each.tuned:
         before, after = each.untuned.median_us, each.tuned.median_us
-        times = f"{duration(before)} untuned, {duration(after)} tuned ({before / after:.2f}x); "
+        gain = f"{before / after:.2f}x{', unsettled' * (not each.settled)}"
+        times = f"{duration(before)} untuned, {duration(after)} tuned ({gain}); "
     return (
         f"{each.function}: {times}outputs differ by {each.difference:.1e} of their scale"
         f"{' from a CPU build' * each.on_cpu} (limit {each.tolerance:.2g})"

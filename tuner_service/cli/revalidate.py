@@ -20,7 +20,7 @@ def command(
     flags: Flags = None,
     target: TargetName = None,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Only winners of other compiler versions, and rivals.")
+        bool, typer.Option("--stale", help="Only stale, outdated, unsettled and rival winners.")
     ] = False,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="For tuning each lost winner anew.")
@@ -40,7 +40,7 @@ def command(
     elif batch.jobs:
         print_jobs(batch.jobs)
     counts = Counter(
-        job.verdict or ("undecided" if job.result else job.state) for job in batch.jobs
+        job.verdict or ("unsettled" if job.result else job.state) for job in batch.jobs
     )
     note(", ".join(f"{n} {verdict}" for verdict, n in counts.items()) or "No winner to revalidate.")
     if batch.follow_up:

@@ -53,6 +53,8 @@ def command(
         name=name or work.name_of(sources),
     )
     batch = connect().submit(request, idempotency_key)
+    for warning in batch.warnings:
+        note(f"warning: {warning}")
     note(batch_line(batch))
     if as_json:
         print_json(batch)

@@ -69,6 +69,8 @@ class Fleet:
             batch = service.revalidate(request)
         try:
             listener.note(f"Batch {batch.id} on {batch.target}")
+            for warning in batch.warnings:
+                listener.warn(warning)
             follow(partial(service.batch, batch.id, only="running"), listener.show, listener.note)
         except KeyboardInterrupt:
             return service.cancel_batch(batch.id), True

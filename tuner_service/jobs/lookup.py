@@ -11,12 +11,11 @@ import sqlalchemy as sa
 from tuner_service.backends import isolated
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
-from tuner_service.records import Candidate, Pins, Target
+from tuner_service.records import Candidate, Fault, Pins, Target
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.winners import Lookup, LookupResult, Unmeasured, WinnerView
 from tuner_service.store import faults, neighbours, targets, winners
 from tuner_service.store.database import Database
-from tuner_service.store.faults import Fault
 
 MAX_ADAPTED = 16
 """A request's share of the compiler, which takes a good part of a second for each."""
@@ -77,9 +76,8 @@ class Finder:
             warnings.append(f"no neighbour's config could be adapted: {error}")
 
         def result(key: str) -> LookupResult:
-            answer = partial(
-                LookupResult, key=key, default_fault=faulty[key].cause if key in faulty else ""
-            )
+            fault = faulty.get(key) or Fault("", [])
+            answer = partial(LookupResult, key=key, default_fault=fault.cause, failed=fault.failed)
             if winner := found.get(key):
                 return answer(match="exact" if key in exact else "stale", winner=winner)
             if guess := guesses.get(key):

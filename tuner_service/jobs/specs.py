@@ -8,12 +8,11 @@ from tuner_service.backends import make_spec
 from tuner_service.compiler.spec import best_entries
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
-from tuner_service.records import Candidate, Entry, Pins, Target, Winner
+from tuner_service.records import Candidate, Entry, Fault, Pins, Target, Winner
 from tuner_service.schemas.requests import SpecRequest
 from tuner_service.schemas.winners import SpecView, Unmeasured, WinnerView
 from tuner_service.store import batches, faults, problems, targets, winners
 from tuner_service.store.database import Database
-from tuner_service.store.faults import Fault
 
 from .lookup import Finder
 from .reading import read_problems

@@ -20,7 +20,7 @@ from tuner_service.schemas.winners import Accept
 from .building import chosen_entries
 from .sources import Source, flags_for, problems_of
 from .spec_files import write_spec
-from .stand_ins import stand_ins
+from .stand_ins import faults_of, stand_ins
 from .winners import Stored, last_build, named_target
 
 _MANY_WINNERS = 100
@@ -109,7 +109,7 @@ def _entries(
             raise
         stored = last_build(target, convs, request.winograd, error, listener)
     rest = [conv for conv in convs if conv.key not in stored.winners]
-    others = stand_ins(target, rest, stored.faults).values()
+    others = stand_ins(target, faults_of(target, rest, stored.faults)).values()
     for each in others:
         listener.warn(each.warning)
     entries = [entry for each in others for entry in each.entries]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tuner_service.backends import backend_of, make_space
+from tuner_service.backends import backend_of, isolated
 from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
-from tuner_service.records import Entry, Pins, Target
+from tuner_service.records import Entry, Fault, Pins, Target
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,28 @@ class StandIn:
 
     @property
     def warning(self) -> str:
-        return (
-            f"{self.conv.notation} has no winner, and IREE's default is unfit: {self.fault}. "
-            "It gets an untested candidate that avoids the fault"
-        )
+        return f"{exposed(self.conv, self.fault)}; an unmeasured candidate stands in"
 
 
-def stand_ins(
-    target: Target, convs: Iterable[Conv], known: Mapping[str, str]
-) -> dict[str, StandIn]:
-    """By key, for those whose default is faulty. `known` has the faults that jobs have seen."""
-    found = {}
-    for key, conv in {conv.key: conv for conv in convs}.items():
-        if fault := known.get(key) or backend_of(target).default_fault(conv, target):
-            space = make_space(conv, target, Pins(winograd=False))
-            if not space.points:
-                raise TunerError(f"{conv.notation}: {fault}, and no candidate avoids that")
-            found[key] = StandIn(conv, fault, space.candidate(space.points[0]).entries)
+def exposed(conv: Conv, fault: str) -> str:
+    return f"{conv.notation} has no winner that applies, and IREE's default is faulty ({fault})"
+
+
+def faults_of(
+    target: Target, convs: Iterable[Conv], seen: Mapping[str, Fault]
+) -> dict[Conv, Fault]:
+    """Those that jobs have `seen`, by key, and those that the back end knows without any."""
+    known = backend_of(target).default_fault
+    faults = {conv: seen.get(conv.key) or Fault(known(conv, target), []) for conv in convs}
+    return {conv: fault for conv, fault in faults.items() if fault.cause}
+
+
+def stand_ins(target: Target, faults: Mapping[Conv, Fault]) -> dict[str, StandIn]:
+    """By key."""
+    wanted, found = [(conv, fault.failed) for conv, fault in faults.items()], {}
+    candidates = isolated.stand_ins(target, wanted, Pins(winograd=False))
+    for (conv, fault), candidate in zip(faults.items(), candidates, strict=True):
+        if not candidate:
+            raise TunerError(f"{exposed(conv, fault.cause)}; no candidate is left to stand in")
+        found[conv.key] = StandIn(conv, fault.cause, candidate.entries)
     return found

@@ -7,7 +7,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tuner_service.backends import backend_of
 from tuner_service.errors import InputError
 from tuner_service.listener import Listener
 from tuner_service.process import isolation
@@ -41,6 +40,8 @@ class Comparison:
     untuned: Timing | None = None
     tuned: Timing | None = None
     """Only where a winner applied, and IREE's default is fit to race."""
+    settled: bool = False
+    """Whether that race fixed the speedup to within 10%."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def verify_build(
 
     from .contents import contents_of
 
-    target, on_cpu = device.target, device.found.threads is None
+    target, on_cpu = device.target, device.target.threads is None
     contents = contents_of(model.preprocessed([*target.flags, *flags.beside(target)]))
     if count := len(contents.parameters):
         files = ", ".join(str(path) for _, path in check.parameters)
@@ -106,9 +107,8 @@ def verify_build(
     portable = UserFlags([], flags.beside(target), "") if on_cpu else flags
     reference = build_untuned(model, host.target, portable)
     rival = None
-    if any(layer.status == "applied" for layer in layers) and not any(
-        _default_fails(layer, device) for layer in layers
-    ):
+    applied = any(layer.status == "applied" for layer in layers)
+    if applied and not any(layer.default_fault for layer in layers):
         rival = build_untuned(model, target, flags) if on_cpu else reference
     with claim([device.found], lambda: None):
         found = isolation.call(
@@ -126,14 +126,9 @@ def verify_build(
             listener.warn(f"--verify: {name} gave no finite output to compare; give --input")
     if not found:
         listener.warn("--verify: no function takes a tensor, so nothing was compared")
-    return [Comparison(name, off, tolerance, on_cpu, *times) for name, off, _, times in found]
-
-
-def _default_fails(layer: Outcome, device: "Device") -> bool:
-    known = layer.default_fault or backend_of(device.target).default_fault(
-        layer.conv, device.target
-    )
-    return bool(known or (layer.winner and layer.winner.default_status != "ok"))
+    return [
+        Comparison(name, off, tolerance, on_cpu, *(raced or ())) for name, off, _, raced in found
+    ]
 
 
 def _array(path: str | PathLike[str]) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
-from tuner_service.records import Pins, Target, Winner
+from tuner_service.records import Fault, Pins, Target, Winner
 from tuner_service.schemas.errors import NotFound, Unavailable
 from tuner_service.schemas.requests import MAX_PROBLEMS, LookupRequest
 from tuner_service.schemas.winners import WinnerView
@@ -27,7 +27,7 @@ class Stored:
 
     winners: dict[str, Winner] = field(default_factory=dict)
     """The exact ones, with their entries."""
-    faults: dict[str, str] = field(default_factory=dict)
+    faults: dict[str, Fault] = field(default_factory=dict)
     """Of problems without one: why IREE's default is known to fail."""
 
 
@@ -47,7 +47,7 @@ def look_up(
             if result.match == "exact" and isinstance(result.winner, WinnerView):
                 found.winners[result.key] = result.winner.to_record()
             elif result.default_fault:
-                found.faults[result.key] = result.default_fault
+                found.faults[result.key] = Fault(result.default_fault, result.failed)
     return found
 
 
@@ -77,7 +77,7 @@ def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: 
         return last_build(target, convs, winograd, error, listener)
     for key in {conv.key for conv in convs}:
         winner, fault = found.winners.get(key), found.faults.get(key)
-        kept = winner.to_json() if winner else {"default_fault": fault} if fault else None
+        kept = winner.to_json() if winner else asdict(fault) if fault else None
         _save(kept, listener, target.id, key, *["direct"] * (not winograd))
     return found
 
@@ -88,8 +88,8 @@ def last_build(
     found = Stored()
     for key in {conv.key for conv in convs}:
         kept = (not winograd and _load(target.id, key, "direct")) or _load(target.id, key)
-        if kept and "default_fault" in kept:
-            found.faults[key] = kept["default_fault"]
+        if kept and "cause" in kept:
+            found.faults[key] = Fault(**kept)
         elif kept and Pins(winograd=winograd).admits(kept["candidate"]["knobs"]):
             found.winners[key] = Winner.from_json(kept)
     count = len(found.winners)

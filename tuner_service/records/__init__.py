@@ -6,6 +6,7 @@ from .options import Options, Pins
 from .outcome import (
     DefaultStatus,
     Evidence,
+    Fault,
     Finalist,
     Timing,
     Trial,
@@ -22,6 +23,7 @@ __all__ = [
     "DefaultStatus",
     "Entry",
     "Evidence",
+    "Fault",
     "Finalist",
     "Knobs",
     "Module",

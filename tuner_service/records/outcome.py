@@ -52,6 +52,15 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """Of IREE's default."""
+
+    cause: str
+    failed: list[Knobs]
+    """The candidates that did no better."""
+
+
+@dataclass(frozen=True)
 class Evidence:
     checked_elements: int
     """Compared with the reference on small integers, and again on real-valued data."""

@@ -12,6 +12,7 @@ from tuner_service.records import Timing
 
 from .cases import EPSILON, encode, random_values
 from .drivers import Found
+from .estimate import is_settled
 from .machine import Machine, Program
 from .timing import Contestant, race
 
@@ -29,8 +30,8 @@ def compare(
     inputs: list[Any],
     parameters: dict[tuple[str, str], TensorType],
     files: list[tuple[str | None, Path]],
-) -> list[tuple[str, float, bool, list[Timing]]]:
-    """For each function: the difference, whether an output was finite, and the race's times."""
+) -> list[tuple[str, float, bool, tuple[Timing, Timing, bool] | None]]:
+    """For each function: the difference, whether an output was finite, and the race's outcome."""
     machines = {found: Machine(found.uri, found.threads) for found in {reference[0], tuned[0]}}
     rng, results = np.random.default_rng(0), []
     providers = [_provider(rng, scope, parameters, files) for scope in dict(sorted(parameters))]
@@ -50,13 +51,14 @@ def compare(
             [machines[found].download(view) for view in program.call()]
             for (found, _), program in zip((reference, tuned), programs, strict=True)
         )
-        timings = []
+        raced = None
         if rival:
             untuned = bound(tuned[0], rival, function, values)
             field = [Contestant(program.sample) for program in (untuned, programs[1])]
-            timings = [series.timing() for series in race(field, _RACE_S)]
+            before, after = race(field, _RACE_S)
+            raced = before.timing(), after.timing(), is_settled(before, after)
         finite = any(np.isfinite(output).any() for output in expected)
-        results.append((function, max(map(_difference, expected, got), default=0), finite, timings))
+        results.append((function, max(map(_difference, expected, got), default=0), finite, raced))
     return results
 
 

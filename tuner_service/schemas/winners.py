@@ -97,6 +97,7 @@ class LookupResult(Answer):
         description="Where there is no exact winner: why IREE's default is known to be wrong, "
         "or not to compile",
     )
+    failed: list[Knobs] = Field(default=[], description="Then, the candidates that did no better")
 
 
 class Lookup(Answer):

@@ -2,27 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from tuner_service.backends import backend_of
 from tuner_service.problem import Conv
-from tuner_service.records import DEFAULT, Knobs, Target
+from tuner_service.records import DEFAULT, Fault, Target
 
 from .sql import Row, chunks
 from .tables import jobs, trials
 
 _SEEN = {"wrong_result": "it gave a wrong result", "compile_error": "it did not compile"}
-
-
-@dataclass(frozen=True)
-class Fault:
-    """Of IREE's default."""
-
-    cause: str
-    failed: list[Knobs]
-    """The candidates that did no better."""
 
 
 def of_defaults(db: sa.Connection, target: Target, convs: Sequence[Conv]) -> dict[str, Fault]:
