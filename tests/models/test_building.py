@@ -9,6 +9,7 @@ import pytest
 
 from tests.compiler.running import machine
 from tests.models import networks
+from tests.models.winners import first_winner, service_down
 from tests.problems import random_problem
 from tests.support import conv, tuner
 from tuner_service.backends import make_space, make_target
@@ -25,12 +26,7 @@ HERE = "--device", "local-sync"
 
 
 def first_candidates(layers):
-    def winner(problem):
-        space = make_space(problem, CPU)
-        timings = Timing(2, 0, 5), Timing(1, 0, 5)
-        return Winner("tuned", space.candidate(space.points[0]), *timings, Evidence(1, 0, (), 2))
-
-    return {layer.conv.key: winner(layer.conv) for layer in layers}
+    return {layer.conv.key: first_winner(layer.conv, CPU) for layer in layers}
 
 
 def compiled(path, change=lambda winners: winners):
@@ -114,9 +110,7 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
     assert report[1]["status"] == "applied"
     assert "outputs differ by" in done.stderr
 
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        down = os.environ | {"TUNER_SERVER": f"http://127.0.0.1:{unused.getsockname()[1]}"}
+    with service_down() as down:
         out.unlink()
         cached = tuner("compile", *common, "-o", out, "--json", *own, env=down)
     assert "3 winners from the last build" in cached.stderr

@@ -112,5 +112,4 @@ def _entries(
     others = stand_ins(target, faults_of(target, rest, stored.faults)).values()
     for each in others:
         listener.warn(each.warning)
-    entries = [entry for each in others for entry in each.entries]
-    return list(chosen_entries(stored.winners.values(), entries).values()), len(stored.winners)
+    return list(chosen_entries(stored.winners.values(), others).values()), len(stored.winners)
