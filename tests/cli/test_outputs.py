@@ -40,7 +40,9 @@ def test_a_specs_flags_survive_any_folders_name(tuned, tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_DATA_DIR", str(folder / "data"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     build = '"$1" "$2" --compile-to=preprocessing'
-    script = f'flags=$("${{@:3}}" spec "$2" -o spec.mlir); {build} $flags; eval \'{build}\' "$flags"'
+    script = (
+        f'flags=$("${{@:3}}" spec "$2" -o spec.mlir); {build} $flags; eval \'{build}\' "$flags"'
+    )
     command = "bash", "-ec", script, "bash", tool("iree-compile"), tuned, *TUNER
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     half = len(done.stdout) // 2

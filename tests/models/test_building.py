@@ -1,6 +1,4 @@
 import json
-import os
-import socket
 from dataclasses import replace
 
 import numpy as np
@@ -12,14 +10,13 @@ from tests.models import networks
 from tests.models.winners import first_winner, service_down
 from tests.problems import random_problem
 from tests.support import conv, tuner
-from tuner_service.backends import make_space, make_target
+from tuner_service.backends import make_target
 from tuner_service.compiler.emit import emit, roots
 from tuner_service.importers import read_file
 from tuner_service.models import budget
 from tuner_service.models.building import build_model
 from tuner_service.models.loading import open_model
 from tuner_service.models.user_flags import UserFlags
-from tuner_service.records import Evidence, Timing, Winner
 
 CPU = make_target("cpu")
 HERE = "--device", "local-sync"

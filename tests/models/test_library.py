@@ -50,7 +50,9 @@ def test_the_library_is_imported_on_demand():
 def test_winograd_is_named_where_it_applies_and_can_be_refused(tmp_path, monkeypatch):
     problem, target = conv(in_channels=32, out_channels=32), attach("local-sync").target
     path = model_of(problem, tmp_path)
-    store(problem, first_winner(problem, target, lambda k: k.get("algorithm") == "winograd"), target)
+    store(
+        problem, first_winner(problem, target, lambda k: k.get("algorithm") == "winograd"), target
+    )
     (layer,) = compile_model(path, **HERE).layers
     assert (layer.status, "NaN" in layer.caveat) == ("applied", True)
     assert compile_model(path, winograd=False, **HERE).layers[0].status == "no_winner"
@@ -61,10 +63,8 @@ def test_winograd_is_named_where_it_applies_and_can_be_refused(tmp_path, monkeyp
     assert compile_model(path, **HERE).layers[0].status == "applied"
 
 
-def test_each_op_is_reported_by_itself(tmp_path):
-    text = (ROOT / "tests/compiler/strict_applied.mlir").read_text()
-    # A product whose flags the matcher does not know is the same layer, and is not rewritten.
-    (path := tmp_path / "m.mlir").write_text(text.replace("%k,%i :", "%k,%i fastmath<nnan> :"))
+def test_each_op_is_reported_by_itself():
+    path = ROOT / "tests/compiler/strict_applied.mlir"
     store_for(path, attach("local-sync").target)
     with pytest.raises(TunerError, match="--strict") as refused:
         compile_model(path, strict=True, **HERE)

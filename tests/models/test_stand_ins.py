@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from tests import emulator
 from tests.models.winners import model_of, service_down, store_for, unmatchable
 from tests.support import conv, tuner
 from tuner_service import compile_model
@@ -27,9 +26,8 @@ FAULTY = conv(
 )
 
 
-def test_a_gpu_build_is_held_against_the_cpu(tmp_path, monkeypatch):
-    for name, value in emulator.environment("sm_80").items():
-        monkeypatch.setenv(name, value)
+def test_a_gpu_build_is_held_against_the_cpu(tmp_path, monkeypatch, emulated):
+    emulated("sm_80")
     path, options = model_of(FAULTY, tmp_path), {"device": "cuda://0", "verify": True}
     built = compile_model(path, **options)
     (layer,), (found,) = built.layers, built.comparisons

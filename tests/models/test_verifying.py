@@ -32,7 +32,9 @@ def test_the_users_input_and_tolerance_decide(tmp_path):
     weights, out, said = ParameterIndex(), tmp_path / "m.vmfb", []
     weights.add_buffer("conv.weight", x[0, :15].repeat(4)[:2160].astype(np.float32))
     weights.create_archive_file(str(tmp_path / "w.irpa"))
-    store_for(EXTERNAL, attach("local-sync").target, wanted=lambda k: k.get("algorithm") == "winograd")
+    store_for(
+        EXTERNAL, attach("local-sync").target, wanted=lambda k: k.get("algorithm") == "winograd"
+    )
     given = VERIFY | {"parameters": [f"model={tmp_path / 'w.irpa'}"], "tolerance": 0}
     with pytest.raises(TunerError, match="the outputs differ") as refused:
         inputs = [saved(tmp_path / "x.npy", x)]

@@ -1,5 +1,6 @@
-"""Compiles a model with its winners, and reads from the compiler's dump which were applied."""
+"""Compiles a model with its winners, and counts the ops that they were applied to."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,25 +10,30 @@ from typing import TYPE_CHECKING, Literal
 from tuner_service.backends import backend_of, make_spec
 from tuner_service.compiler import proof
 from tuner_service.compiler.spec import best_entries
+from tuner_service.errors import InputError, TunerError
 from tuner_service.problem import Conv
-from tuner_service.records import Entry, Target, Winner
+from tuner_service.records import Entry, Fault, Target, Winner
 
 from .loading import Model
-from .stand_ins import StandIn, stand_ins
+from .stand_ins import StandIn, exposed, faults_of, stand_ins
 from .user_flags import UserFlags
 
 if TYPE_CHECKING:
-    from tuner_service.models.layers import Layer
+    from .layers import Layer
 
 Status = Literal["applied", "default_wins", "no_winner", "did_not_match"]
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Of the ops of one convolution that fared alike."""
+
     conv: Conv
     count: int
     status: Status
     winner: Winner | None
+    default_fault: str
+    """Why IREE's default is known to be wrong or not to compile, if it is."""
     stand_in: StandIn | None
     caveat: str
     """How an applied winner differs from the direct method, if it does."""
@@ -37,10 +43,13 @@ class Outcome:
         """Of the convolution alone, when it was tuned."""
         return self.winner.speedup if self.winner else None
 
-    @property
-    def default_fault(self) -> str:
-        """Why it runs on a stand-in, if it does."""
-        return self.stand_in.fault if self.stand_in else ""
+
+@dataclass(frozen=True)
+class _Attempt:
+    module: Path | InputError
+    stand_ins: dict[str, StandIn]
+    missed: Counter["Layer"]
+    """Ops that are not proved to have got their entries."""
 
 
 def build_model(
@@ -49,49 +58,89 @@ def build_model(
     target: Target,
     flags: UserFlags,
     winners: Mapping[str, Winner],
-    faults: Mapping[str, str] = {},
+    seen: Mapping[str, Fault] = {},
 ) -> tuple[Path, list[Outcome]]:
-    """The module is in the model's scratch folder. `faults` are as for `stand_ins`."""
-    others = stand_ins(target, (x.conv for x in layers if x.conv.key not in winners), faults)
-    chosen = chosen_entries(winners.values(), (e for s in others.values() for e in s.entries))
-    own = {key: s.entries for key, s in others.items()}
-    own |= {key: winner.candidate.entries for key, winner in winners.items()}
-    needed = {
-        layer: [layer.fit(chosen[e.stage, e.signature]) for e in own.get(layer.conv.key, ())]
-        for layer in layers
+    """The module is in the model's scratch folder. No layer is left to a faulty default."""
+    counts = Counter(layers)
+    raced = {
+        key: Fault(winner.default_status.replace("_", " "), [])
+        for key, winner in winners.items()
+        if winner.default_status != "ok"
     }
-    wanted = Counter(entry for layer in layers for entry in needed[layer])
-    entries = list(wanted)
-    dump, module = model.scratch / "configs", model.scratch / "tuned.vmfb"
-    model.compile([*_flags(model, target, flags, entries), *proof.flags(dump), f"-o={module}"])
-    missing = set(wanted - proof.uses(entries, dump))
-
-    def outcome(layer: "Layer", count: int) -> Outcome:
-        winner, status = winners.get(layer.conv.key), "no_winner"
-        if winner:
-            status = "did_not_match" if missing.intersection(needed[layer]) else "applied"
-            status = status if needed[layer] else "default_wins"
-        caveat = backend_of(target).caveat(winner.candidate.knobs) if status == "applied" else ""
-        return Outcome(layer.conv, count, status, winner, others.get(layer.conv.key), caveat)
-
-    return module, [outcome(*each) for each in Counter(layers).items()]
-
-
-def chosen_entries(
-    winners: Iterable[Winner], others: Iterable[Entry]
-) -> dict[tuple[str, str], Entry]:
-    """By stage and signature. On a root op that they share, a winner goes first."""
-    return {(e.stage, e.signature): e for e in (*others, *best_entries(winners))}
+    faults = faults_of(target, (layer.conv for layer in counts), {**seen, **raced})
+    built = _attempt(model, counts, target, flags, winners, faults)
+    if lost := {layer.conv.key for layer in built.missed if layer.conv in faults} & set(winners):
+        rest = {key: winner for key, winner in winners.items() if key not in lost}
+        built = _attempt(model, counts, target, flags, rest, faults)
+    if isinstance(built.module, InputError):
+        raise built.module
+    for conv in (layer.conv for layer in built.missed if layer.conv in faults):
+        raise TunerError(f"{exposed(conv, faults[conv].cause)}; its stand-in did not match")
+    outcomes = []
+    for layer, count in counts.items():
+        conv, winner = layer.conv, winners.get(layer.conv.key)
+        about = winner, faults[conv].cause if conv in faults else "", built.stand_ins.get(conv.key)
+        if not winner or not winner.candidate.entries:
+            status: Status = "default_wins" if winner else "no_winner"
+            outcomes.append(Outcome(conv, count, status, *about, ""))
+            continue
+        missed = count if conv.key in lost else built.missed[layer]
+        caveat = backend_of(target).caveat(winner.candidate.knobs)
+        outcomes.append(Outcome(conv, count - missed, "applied", *about, caveat))
+        outcomes.append(Outcome(conv, missed, "did_not_match", *about, ""))
+    return built.module, [outcome for outcome in outcomes if outcome.count]
 
 
 def build_untuned(model: Model, target: Target, flags: UserFlags) -> Path:
-    module = model.scratch / "untuned.vmfb"
-    model.compile([*_flags(model, target, flags, []), f"-o={module}"])
+    module = Path(tempfile.mkdtemp(dir=model.scratch), "untuned.vmfb")
+    model.compile([*_flags(module.parent, target, flags, []), f"-o={module}"])
     return module
 
 
-def _flags(model: Model, target: Target, flags: UserFlags, entries: list[Entry]) -> list[str]:
+def chosen_entries(
+    winners: Iterable[Winner], others: Iterable[StandIn]
+) -> dict[tuple[str, str], Entry]:
+    """By stage and signature. On a root op that they share, a winner goes first."""
+    entries = *(entry for other in others for entry in other.entries), *best_entries(winners)
+    return {(entry.stage, entry.signature): entry for entry in entries}
+
+
+def _attempt(
+    model: Model,
+    counts: Counter["Layer"],
+    target: Target,
+    flags: UserFlags,
+    winners: Mapping[str, Winner],
+    faults: Mapping[Conv, Fault],
+) -> _Attempt:
+    others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in winners})
+    chosen = chosen_entries(winners.values(), others.values())
+    own = {key: other.entries for key, other in others.items()}
+    own |= {key: winner.candidate.entries for key, winner in winners.items()}
+    needed = {
+        layer: [layer.fit(chosen[e.stage, e.signature]) for e in own.get(layer.conv.key, ())]
+        for layer in counts
+    }
+    wanted = Counter(entry for layer in counts.elements() for entry in needed[layer])
+    folder = Path(tempfile.mkdtemp(dir=model.scratch))
+    traces, module = folder / "traces", folder / "tuned.vmfb"
+    failure = None
+    try:
+        given = _flags(folder, target, flags, [*wanted])
+        model.compile([*given, *proof.flags(traces), f"-o={module}"])
+    except InputError as error:
+        failure = error  # It may be the default's, under a winner that did not match.
+    # Which op an entry missed is not known, so each layer that shares the entry answers for it.
+    short = wanted - proof.uses([*wanted], traces)
+    missed = {
+        layer: min(counts[layer], max((short[entry] for entry in entries), default=0))
+        for layer, entries in needed.items()
+    }
+    return _Attempt(failure or module, others, +Counter(missed))
+
+
+def _flags(folder: Path, target: Target, flags: UserFlags, entries: list[Entry]) -> list[str]:
     spec = make_spec(target, entries)
     spec = spec.merged_with(flags.spec) if flags.spec else spec
-    own = spec.write(model.scratch) if entries or flags.spec else target.flags
+    own = spec.write(folder) if entries or flags.spec else target.flags
     return [*own, *flags.beside(target)]

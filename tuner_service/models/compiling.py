@@ -85,7 +85,7 @@ def compile_model(
                 if attached
                 else named_target(target or "", user.of_target, listener)
             )
-            import_module("tuner_service.models.layers")
+            import_module(f"{__package__}.layers")
             connector()
         finally:
             opened = opening.result()

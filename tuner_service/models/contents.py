@@ -6,6 +6,8 @@ from typing import Any
 
 from iree.compiler import ir
 
+from tuner_service.compiler.reading import attribute, parse, walk
+
 # The bindings have no class for this attribute.
 _PARAMETER = re.compile(r'#(?:flow|stream)\.parameter\.named<(?:(".*?")::)?("(?:[^"\\]|\\.)*")')
 
@@ -19,21 +21,14 @@ class Contents:
 
 
 def contents_of(preprocessed: str) -> Contents:
-    found = Contents()
-
-    def visit(op: Any) -> Any:
+    found, module = Contents(), parse(preprocessed)
+    for op in walk(module.operation):
         if op.name.startswith(("linalg.", "iree_linalg_ext.")):
             found.computed_in.update(_tensor(result.type)[1] for result in op.results)
-        for name in "initial_value", "value":
-            attribute = op.attributes[name] if name in op.attributes else None  # noqa: SIM401
-            if match := _PARAMETER.match(str(attribute)):
-                scope, key = (ir.Attribute.parse(text or '""').value for text in match.groups())
-                found.parameters[scope, key] = _tensor(attribute.type)
-        return ir.WalkResult.ADVANCE
-
-    with ir.Context():
-        module = ir.Module.parse(preprocessed)
-        module.operation.walk(visit)
+        for value in attribute(op, "initial_value"), attribute(op, "value"):
+            if match := _PARAMETER.match(str(value)):
+                scope, key = (ir.Attribute.parse(s or '""', op.context) for s in match.groups())
+                found.parameters[scope.value, key.value] = _tensor(value.type)
     return found
 
 
