@@ -65,3 +65,10 @@ def test_other_names_are_unknown(service, name):
     with pytest.raises(NotFound):
         submit(service, target=name)
     assert len(service.targets()) == 1
+
+
+def test_a_products_name_means_the_card_that_it_is(service):
+    card = start_worker(service, "gfx942", "AMD Instinct MI300X (304 units)")
+    assert service.target("mi300x").id == card.id
+    with pytest.raises(NotFound):
+        service.target("mi308x")

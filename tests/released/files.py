@@ -1,6 +1,10 @@
 import gzip
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
+
+import psycopg
 
 HERE = Path(__file__).parent
 
@@ -17,6 +21,16 @@ def load(name):
 def exported(kind):
     lines = map(json.loads, text("export.jsonl.gz").splitlines())
     return [line for line in lines if line.get("type") == kind]
+
+
+def restore(database_url, changes=""):
+    kind, _, path = database_url.partition("://")
+    if kind == "sqlite":
+        with closing(sqlite3.connect(path[1:])) as db:
+            db.executescript(f"PRAGMA journal_mode = WAL; {text('sqlite.sql.gz')} {changes}")
+    else:
+        with psycopg.connect(database_url) as db:
+            db.execute(f"{text('postgresql.sql.gz')} RESET search_path; {changes}")
 
 
 def within(new, old):

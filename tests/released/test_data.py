@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.released.files import HERE, exported, load, within
+from tests.released.files import HERE, exported, load, restore, within
 from tests.support import SMALL
 from tuner_service.backends import build, make_target
 from tuner_service.compiler.emit import emit
@@ -67,6 +67,16 @@ def test_a_gpu_target_has_a_successor(released):
     assert {result.match for result in released.lookup(asked).results} == {"stale"}
     assert released.target("gfx942").queued == old.queued > 0
     assert {j.key for j in released.revalidate(RevalidationRequest(target="gfx942")).jobs} == won
+
+
+def test_a_job_that_failed_with_its_default_says_so(database_url):
+    job = next(line["id"] for line in exported("job") if line["trials"] and line["kind"] == "tune")
+    restore(
+        database_url,
+        f"UPDATE jobs SET state = 'failed', winner_id = NULL WHERE id = '{job}';"
+        f"UPDATE trials SET status = 'wrong_result' WHERE job_id = '{job}' AND number = 1;",
+    )
+    assert Service(Settings()).job(job).progress.default_status == "wrong_result"
 
 
 def test_a_repeated_request_still_gets_its_batch(released):

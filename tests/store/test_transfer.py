@@ -6,6 +6,7 @@ import pytest
 from tests.store.fixtures import shared_postgres
 from tests.store.samples import TARGET, count, store_winner, submit, trial, winner
 from tests.support import SMALL, conv, tuner
+from tuner_service.backends import make_target
 from tuner_service.errors import InputError
 from tuner_service.jobs.importing import import_file
 from tuner_service.store import export, tables, transitions, trials, winners
@@ -150,3 +151,16 @@ def test_a_results_file_is_stored_like_any_run_and_only_once(service, tmp_path):
     (batch,) = service.batches().items
     won, lost = service.batch(batch.id).jobs
     assert (won.result.current, won.progress.trials, lost.state) == (True, 1, "failed")
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_each_back_ends_own_flags_are_imported(service, tmp_path):
+    made = [make_target(arch, "Some Model") for arch in ("gfx942", "sm_90", "vulkan", "znver4")]
+    for target in made:
+        store_winner(service, conv(), target=target)
+    (path := tmp_path / "all.jsonl").write_text(exported(service.database))
+    other = Database(f"sqlite:///{tmp_path / 'other.db'}")
+    assert import_file(other, path, "all.jsonl")["winner"] == len(made)
+    path.write_text(path.read_text().replace("backward-data-conv-pipeline", "another-pass"))
+    with pytest.raises(InputError, match="is not accepted"):
+        import_file(other, path, "all.jsonl")

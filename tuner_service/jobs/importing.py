@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING
 from pydantic import ValidationError
 
 from tuner_service import text
+from tuner_service.backends import backend_of
 from tuner_service.compiler.flags import check_flags
 from tuner_service.errors import InputError
 from tuner_service.records import DEFAULT, Target
@@ -124,8 +125,11 @@ def _check_target(target: Target, place: str) -> None:
     """Its flags end up on the command lines of those who ask for its spec."""
     if not re.fullmatch(r"[\w.+-]{1,250}", target.id, re.ASCII):
         raise InputError(f"{place}: target: {target.id[:100]!r} is not a possible id")
+    backend, baseline = backend_of(target), set[str]()
     try:
-        check_flags(flag for flag in target.flags if not _TARGET_FLAG.fullmatch(flag))
+        if target.arch in backend.architectures:
+            baseline.update(backend.target(target.arch, "", 1, ()).flags)
+        check_flags(f for f in target.flags if f not in baseline and not _TARGET_FLAG.fullmatch(f))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
 
@@ -160,6 +164,7 @@ def _run_lines(run: "Run", job_id: str, time: float) -> Iterator[lines.Line]:
         state="succeeded" if winner else "failed",
         trials=len(run.trials),
         spent_s=elapsed[-1],
+        generator=max((trial.generator for trial in run.trials), default=0),
         default_us=next((us for knobs, us in times if knobs == DEFAULT.knobs), None),
         best_us=min((us for _, us in times), default=None),
         winner_id=winner.id if winner else None,
