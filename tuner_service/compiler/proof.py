@@ -40,6 +40,6 @@ def uses(entries: Sequence[Entry], folder: Path) -> Counter[Entry]:
 
 def _printed(folder: Path, after: str) -> str:
     """The whole module, after the pass's last run."""
-    paths = folder.glob(f"*/*_{after}.mlir")
+    paths = folder.rglob(f"*_{after}.mlir")
     last = max(paths, key=lambda path: int(path.name.partition("_")[0]), default=None)
     return last.read_text(errors="replace") if last else ""

@@ -83,8 +83,8 @@ def _multiplies_and_adds(op: Any) -> bool:
     *_, last = body.operations
     add = producer(last.operands[0], "arith.addf", "arith.addi")
     terms = [term for term in add.operands if term != total] if add else []
-    product = len(terms) == 1 and producer(terms[0], "arith.mulf", "arith.muli")
-    return bool(product) and [*map(_narrow, product.operands)] in ([x, w], [w, x])
+    product = producer(terms[0], "arith.mulf", "arith.muli") if len(terms) == 1 else None
+    return product is not None and [*map(_narrow, product.operands)] in ([x, w], [w, x])
 
 
 def _narrow(value: Any) -> Any:

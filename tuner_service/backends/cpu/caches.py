@@ -32,4 +32,5 @@ def of_this_machine() -> tuple[int, ...]:
 
 def of_target(target: Target) -> tuple[int, ...]:
     """Its device's own, or else what is usual for its architecture."""
-    return target.caches or tuple(1024 * kib for kib in _KIB.get(target.arch, _USUAL_KIB))
+    usual = tuple(1024 * kib for kib in _KIB.get(target.arch, _USUAL_KIB))
+    return target.caches if len(target.caches) == len(usual) else usual
