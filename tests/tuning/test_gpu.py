@@ -1,0 +1,168 @@
+"""The whole job on `cuda://0` and `hip://0`, through IREE's own drivers."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.emulator import faults, launches, loads
+from tests.service.processes import Fleet
+from tests.support import conv, tuner
+from tuner_service.backends import build
+from tuner_service.backends.devices import attach
+from tuner_service.compiler.emit import emit
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.errors import TunerError
+from tuner_service.records import DEFAULT, Options
+from tuner_service.runner.cases import encode, make_case
+from tuner_service.tuning import compiling, session
+from tuner_service.tuning.repeats import fitting_repeat, is_far_off
+
+SIZES = {"batch": 2, "in_channels": 16, "out_channels": 32, "input_size": [4, 16], "padding": 0}
+LAST = {"input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
+PLAIN = conv(**SIZES, **LAST, kernel_size=1)
+HALF = conv(**SIZES | LAST | {"padding": 1}, dtype="f16")
+TRANSPOSED = conv(**SIZES, dtype="f16", kernel_size=1)
+
+
+def run(problem, uri, max_trials):
+    trials, options = [], Options(budget_s=120, max_trials=max_trials)
+    return compiling.tune(problem, attach(uri), options, on_trial=trials.append), trials
+
+
+@pytest.fixture(autouse=True)
+def short_races(monkeypatch):
+    """An emulator's times settle nothing."""
+    monkeypatch.setattr("tuner_service.tuning.loop._LONGEST_RACE_S", 0)
+    monkeypatch.setattr("tuner_service.tuning.loop._RACE_MAX_S", 0)
+
+
+def assert_builds_a_right_kernel(problem, flags, uri, folder):
+    """With IREE's own programs alone."""
+    run_compiler([*flags, f"-o={folder / 'layer.vmfb'}"], source=emit(problem))
+    case, inputs = make_case(problem, real=False), []
+    for i, (values, (_, dtype)) in enumerate(zip(case.arguments, problem.arguments, strict=True)):
+        np.save(folder / f"{i}.npy", encode(values, dtype))
+        inputs.append(f"--input=@{i}.npy")
+    program = Path(sys.executable).with_name("iree-run-module")
+    options = [f"--device={uri}", "--module=layer.vmfb", "--function=main", "--output=@out.npy"]
+    subprocess.run([program, *options, *inputs], cwd=folder, check=True, capture_output=True)
+    assert case.mismatch(np.load(folder / "out.npy").astype(np.float32)) is None
+
+
+@pytest.mark.parametrize(
+    ("arch", "uri", "problem", "default_status"),
+    [
+        ("gfx942", "hip://0", HALF, "ok"),
+        ("sm_90", "cuda://0", TRANSPOSED, "wrong_result"),
+        ("sm_75", "cuda://0", HALF, "compile_error"),
+    ],
+    ids=["gfx942", "sm_90", "sm_75"],
+)
+def test_the_command_ends_with_flags_that_build_a_right_kernel(
+    emulated, tmp_path, arch, uri, problem, default_status
+):
+    emulated(arch)
+    options = "--device", uri, "--max-trials", 2, "--budget", 8, "--json"
+    (result,) = json.loads(tuner("tune", json.dumps(problem.to_json()), *options).stdout)
+    assert result["default_status"] == default_status
+    assert default_status == "ok" or result["status"] == "tuned"
+    assert "emulated" in result["target"]
+    assert_builds_a_right_kernel(problem, result["compile_flags"], uri, tmp_path)
+
+
+@pytest.mark.parametrize(("arch", "uri"), [("sm_80", "cuda://0"), ("gfx1201", "hip://0")])
+def test_a_worker_behind_the_api_tunes_on_its_card(emulated, tmp_path, arch, uri):
+    emulated(arch)
+    with Fleet(tmp_path / "fleet") as fleet:
+        fleet.serve("--device", uri)
+        batch = fleet.client.submit([TRANSPOSED], target=arch, budget_s=8, max_trials=1)
+        (job,) = fleet.client.wait(batch.id, timeout_s=240).jobs
+        assert job.state == "succeeded", job.error
+        assert fleet.client.lookup([TRANSPOSED], arch).results[0].match == "exact"
+        flags = fleet.client.write_spec(tmp_path / "spec.mlir", [TRANSPOSED], arch)
+    assert_builds_a_right_kernel(TRANSPOSED, flags, uri, tmp_path)
+
+
+def test_a_fault_a_hang_and_an_unwritten_result_each_cost_one_trial(emulated):
+    log = emulated("gfx942", inject={2: "fault", 3: "skip", 4: "hang"})
+    winner, trials = run(PLAIN, "hip://0", max_trials=6)
+    failed = {t.status: t.message for t in trials if t.status not in ("measured", "duplicate")}
+    assert sorted(failed) == ["crash", "timeout", "wrong_result"]
+    assert "gave nan" in failed["wrong_result"]
+    assert len(faults(log)) == 1
+    assert trials[-1].timing
+    assert winner.default_status == "ok"
+
+
+def test_a_default_that_faults_is_replaced_as_the_baseline(emulated):
+    emulated("sm_80", inject={1: "fault"})
+    winner, (default, first) = run(PLAIN, "cuda://0", max_trials=0)
+    assert (default.status, first.status) == ("crash", "measured")
+    assert (winner.status, winner.default_status, winner.speedup) == ("tuned", "wrong_result", 1)
+    assert winner.candidate.knobs == first.knobs
+
+
+def test_a_device_on_which_nothing_runs_fails_the_job(emulated, monkeypatch):
+    emulated("gfx942", inject=dict.fromkeys(range(1, 9), "skip"))
+    monkeypatch.setattr("tuner_service.tuning.loop._MOST_STAND_INS", 1)
+    with pytest.raises(TunerError, match=r"default failed \(wrong_result\).*so did 1 candidates"):
+        run(PLAIN, "hip://0", max_trials=3)
+
+
+def test_two_devices_share_the_trials(emulated, monkeypatch):
+    log = emulated("gfx1100", count=2)
+    winner, trials = run(PLAIN, "hip", max_trials=4)
+    assert {launch["device"] for launch in launches(log)} == {0, 1}
+    assert {trial.status for trial in trials} <= {"measured", "duplicate"}
+    assert len(winner.finalists) == winner.evidence.raced
+
+
+def test_ptx_is_loaded_by_another_process_before_it_is_timed(emulated):
+    log = emulated("sm_80")
+    run(PLAIN, "cuda://0", max_trials=1)
+    (timing,) = {launch["pid"] for launch in launches(log)}
+    first_loaded_by = {load["module"]: load["pid"] for load in reversed(loads(log))}
+    assert first_loaded_by[loads(log)[-1]["module"]] != timing
+
+
+def test_the_repeat_count_follows_the_measured_time(emulated, monkeypatch):
+    emulated("gfx942")
+    timed, run_trial = [], session.run_trial
+
+    def watched(runner, module, **options):
+        timed.append((module.repeat, trial := run_trial(runner, module, **options)))
+        return trial
+
+    monkeypatch.setattr(session, "run_trial", watched)
+    run(PLAIN, "hip://0", max_trials=1)
+    (guess, default), (second, _) = timed
+    assert guess == 500
+    assert second == fitting_repeat(default.timing.median_us / 8e6)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "repeat", "far_off"), [(2e-5, 100, False), (2e-5, 10, True), (2e-3, 100, True)]
+)
+def test_a_call_should_last_about_two_milliseconds(seconds, repeat, far_off):
+    assert is_far_off(repeat, seconds) == far_off
+    assert fitting_repeat(seconds) * seconds == pytest.approx(0.002)
+
+
+def test_fills_and_copies_are_repeated_with_the_dispatches(emulated, monkeypatch):
+    emulated("sm_80")
+    target = attach("cuda://0").target
+    padded = (
+        "func.func @main(%x: tensor<4xf32>) -> tensor<9xf32> {\n"
+        "%z = arith.constant 0.0 : f32\n%all = flow.tensor.splat %z : tensor<9xf32>\n"
+        "%at = arith.constant 2 : index\n"
+        "%y = flow.tensor.update %x, %all[%at] : tensor<4xf32> -> %all as tensor<9xf32>\n"
+        "return %y : tensor<9xf32>\n}"
+    )
+    once, repeated = (build(padded, target, DEFAULT, repeat=count).vmfb for count in (1, 2))
+    for command in b"command_buffer.fill_buffer", b"command_buffer.copy_buffer":
+        assert command in once
+        assert command not in repeated
