@@ -24,6 +24,9 @@ BAD = json.dumps(SMALL | {"groups": 3})
         f'{{"target": "x",\n "problems": [\n{ONE},\n{ONE}\n]}}',
         f'[{{"key": "k", "count": 2, "problem": {ONE}}}]',
         json.dumps(SMALL | {"count": 2}),
+        json.dumps(SMALL | {"count": "2"}),
+        f"{ONE}, {ONE}",
+        f"{PRETTY},\n{PRETTY},\n// the end",
         f'["conv -n 1 -c 8 -k 16 -H 10 -W 10 -p 1 -q 1", {ONE}]',
         f"conv -n 1 -c 8 -k 16 -H 10 -W 10 -p 1 -q 1\n{ONE}",
         f"{ONE}\nconv -n 1 -c 8 -k 16 -H 10 -W 10 -p 1 -q 1",
@@ -46,12 +49,18 @@ def test_comment_marks_in_strings_are_text():
         (f"{ONE[1:]}\n{ONE}", [1]),
         (f"// note\n[\n{BAD},\n{PRETTY},\n{BAD}]", [3, 11]),
         (f'{{"problems": [\n{ONE},\n{BAD}]}}', [3]),
+        (f'{{"target": "x",\n"items": [\n{ONE},\n"conv -n x",\n{BAD}]}}', [4, 5]),
     ],
 )
 def test_a_bad_entry_has_its_line_and_loses_no_other(text, lines):
     reading = read(text)
     assert [error.line for error in reading.errors] == lines
     assert [item.conv for item in reading.items] == [conv()]
+
+
+def test_many_values_in_one_line():
+    assert [item.count for item in items(ONE * 300)] == [300]
+    assert f"at column {len(ONE) * 100 + 2}" in cause(ONE * 100 + "{,}")
 
 
 def test_broken_document():

@@ -43,6 +43,12 @@ def test_the_same_key_from_onnx():
     assert only(ONNX).key == KEY
 
 
+def test_a_joiner_is_dropped_only_where_it_joins_nothing():
+    name = "\U0001f468\u200d\U0001f4bb"
+    text = json.dumps(PROBLEM | {"name": name}, ensure_ascii=False)
+    assert only(text.replace("12", "12\u200d")).name == name
+
+
 def test_names_keep_their_accents():
     text = json.dumps(PROBLEM | {"name": "Straße"}, ensure_ascii=False)
     assert {only(text.encode(e)).name for e in ("utf-8", "cp1252", "utf-16")} == {"Straße"}

@@ -137,5 +137,14 @@ def test_rows_of_other_layers_get_one_note():
     assert "BatchNorm2d (1), MaxPool2d (1)" in reading.warnings[0].cause
 
 
+def test_a_title_between_rows():
+    reading = read(f"{HEADER}\nStage 1,,\n{ROW}\nSource: our profile")
+    assert (len(reading.items), reading.errors) == (1, [])
+    assert [(w.line, w.text) for w in reading.warnings] == [
+        (2, "Stage 1,,"),
+        (4, "Source: our profile"),
+    ]
+
+
 def test_a_spreadsheet_error_in_the_first_cell_is_no_comment():
     assert "not '#N/A'" in cause(f"{HEADER}\n#N/A{ROW[1:]}")

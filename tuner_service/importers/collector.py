@@ -124,5 +124,5 @@ class Collector:
         return self.finish()
 
     def _bad_line(self, line: int | None, cause: str) -> BadLine:
-        text = quoted(self._texts[line]) if line in self._texts else None
+        text = quoted(self._texts[line]) if line and line in self._texts else None
         return BadLine(self._origin, line, printable(cause[:_LONGEST_CAUSE]), text)

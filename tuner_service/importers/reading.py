@@ -1,5 +1,6 @@
 """What reading a source gives: its problems, and what was wrong with the rest."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -41,8 +42,9 @@ class Reading:
     warnings: list[BadLine] = field(default_factory=list)
 
     def quote(self, origin: str, lines: Iterable[tuple[int, str]]) -> None:
-        """Gives the errors of one origin their text."""
-        wanted = {bad.line for bad in self.errors if bad.line and bad.origin == origin}
+        """Gives the errors and warnings of one origin their text."""
+        listed = *self.errors, *self.warnings
+        wanted = {bad.line for bad in listed if bad.line and bad.origin == origin}
         texts: dict[tuple[str, int | None], str] = {}
         with suppress(UnreadableError):  # It is among the errors already.
             for number, line in lines if wanted else ():
@@ -50,15 +52,17 @@ class Reading:
                     texts[origin, number] = quoted(line)
                     if len(texts) == len(wanted):
                         break
-        self.errors = [replace(e, text=texts.get((e.origin, e.line), e.text)) for e in self.errors]
+        for each in self.errors, self.warnings:
+            each[:] = [replace(b, text=texts.get((b.origin, b.line), b.text)) for b in each]
 
 
 def counted(conv: Conv, count: object, split_k: object) -> Item:
     """An item from the values that a user wrote. None is a value left out."""
     numbers: list[int | None] = []
     for name, value in ("count", count), ("split_k", split_k):
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
+        in_digits = isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,18}\s*", value)
+        if in_digits or (isinstance(value, float) and value.is_integer()):
+            value = int(value)  # type: ignore[call-overload]
         if value is not None and not (type(value) is int and 1 <= value <= MAX_COUNT):
             raise InputError(f"{name}: must be a whole number from 1 to 10^12, not {value!r:.60}")
         numbers.append(value if isinstance(value, int) else None)

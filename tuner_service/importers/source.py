@@ -14,7 +14,10 @@ from . import capacity
 COMMENTS = ("#", "//")
 
 _HEAD_CHARACTERS = 2**16
-_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\ufeff\u200b-\u200f\u2060\x1a]")
+# A joiner stays inside a word of the scripts that need one.
+_INVISIBLE = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|[\ufeff\u200b\u200e\u200f\u2060\x1a]|(?<![^\0-~])[\u200c\u200d]"
+)
 _FENCE = re.compile(r"\s*```\w*\s*")
 
 

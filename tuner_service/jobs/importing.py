@@ -153,7 +153,8 @@ def _result_lines(runs: list["Run"], digest: str, name: str, time: float) -> Ite
 def _run_lines(run: "Run", job_id: str, time: float) -> Iterator[lines.Line]:
     winner = run.winner and replace(run.winner, id=likeness.digest(job_id, "winner"))
     elapsed = list(accumulate((t.compile_s + t.run_s for t in run.trials), initial=0.0))
-    times = [(t.knobs, t.timing.median_us) for t in run.trials if t.timing]
+    measured = (t for t in run.trials if t.status == "measured")
+    times = [(t.knobs, t.timing.median_us) for t in measured if t.timing]
     yield lines.TargetLine(target=run.target)
     yield lines.ProblemLine(key=run.conv.key, problem=run.conv.to_json())
     yield lines.JobLine(

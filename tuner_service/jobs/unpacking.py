@@ -41,7 +41,7 @@ class _Unzipped(_Counted):
         return size
 
 
-def unpacked(file: io.BufferedIOBase) -> io.BufferedReader:
+def unpacked(file: io.BufferedIOBase) -> "io.BufferedReader[Any]":
     """A `peek` at it waits for a full buffer, even on a pipe."""
     stream = io.BufferedReader(_Counted(file))
     return io.BufferedReader(_Unzipped(stream)) if stream.peek()[:2] == b"\x1f\x8b" else stream

@@ -54,9 +54,9 @@ class _Parser(rapidjson.Decoder):
         return started
 
     def string(self, text: str) -> String:
-        self.latest = String(text)
-        self.latest.line = self.line
-        return self.latest
+        self.latest = found = String(text)
+        found.line = self.line
+        return found
 
     def end_object(self, value: Any) -> Any:
         self.latest = value
@@ -72,7 +72,7 @@ def values(lines: Iterable[tuple[int, str]]) -> Iterator[Any]:
     while True:
         parser.offset, parser.latest = 0, None
         try:
-            yield parser(parser)
+            yield parser(parser)  # type: ignore[arg-type]
             return
         except rapidjson.JSONDecodeError as error:
             place, _, cause = str(error).partition(": ")

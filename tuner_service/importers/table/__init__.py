@@ -126,6 +126,10 @@ def _parse(header: Header, row: tuple[str, ...], warn: Warn) -> list[Item]:
     if _SUMMARY.fullmatch(label := next(filter(None, row))):
         warn(f"skipped: the row {label!r} sums up the others")
         return []
+    is_title = set(row) <= {label, ""} and label[0].isalpha()
+    if is_title and "command" not in header.fields:
+        warn(f"skipped: the row {label!r:.60} holds no sizes")
+        return []
     if any(header.fields[len(row) :]) or any(row[len(header.fields) :]):
         raise InputError(f"the row has {len(row)} cells and the header {len(header.fields)}")
     for field, text in zip(header.fields, row, strict=False):
