@@ -1,6 +1,5 @@
 """Runs modules on an emulated GPU, as they are built from a problem's plain MLIR."""
 
-import json
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,8 +19,7 @@ def emulation(arch):
         try:
             yield emulator.environment(arch, log=log)
         finally:
-            errors = (json.loads(line).get("error", "") for line in log.read_text().splitlines())
-            if gaps := [error for error in errors if "NotImplementedError" in error]:
+            if gaps := emulator.gaps(log):
                 raise NotImplementedError(f"the emulator has a gap: {gaps[0]}")
 
 

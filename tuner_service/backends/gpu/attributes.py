@@ -1,24 +1,32 @@
 """Builds a `compilation_info` with IREE's bindings, and reads one back."""
 
-import json
-import re
 from collections.abc import Sequence
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from iree.compiler import ir
 from iree.compiler.dialects import iree_codegen, iree_gpu
 
 from tuner_service.compiler.dispatches import Dispatch
-from tuner_service.records import Knobs
 
+from . import unbound
 from .gemm import Gemm
 from .hardware import Gpu
+from .knobs import BlockPoint, MmaPoint
 
-PROMOTED = {"both": [0, 1], "lhs": [0], "rhs": [1], "none": []}
-"""The operands that go through shared memory, by the value of the knob `promote`."""
+_PROMOTED = {"both": [0, 1], "direct": [0, 1], "lhs": [0], "rhs": [1], "none": []}
 _OPTIONS = "gpu_pipeline_options"
+
+
+class _Launch(NamedTuple):
+    pipeline: str
+    threads: int
+    igemm: bool
+    pad_shared: int = 1
+    stages: int = 0
+    waves: int = 0
+    turned: bool = False
 
 
 class Builder:
@@ -27,7 +35,7 @@ class Builder:
         self._i64 = ir.IntegerType.get_signless(64, context)
         # Points share most of their parts, and a call into the bindings is slow.
         self._arrays: dict[tuple[int, ...], Any] = {}
-        self._translations: dict[tuple[object, ...], Any] = {}
+        self._translations: dict[_Launch, Any] = {}
 
     def integers(self, values: Sequence[int]) -> Any:
         if (key := tuple(values)) not in self._arrays:
@@ -35,31 +43,42 @@ class Builder:
             self._arrays[key] = ir.ArrayAttr.get(items, self.context)
         return self._arrays[key]
 
-    def info(self, knobs: Knobs, lowering: dict[str, Any], igemm: bool) -> Any:
+    def info(self, point: MmaPoint | BlockPoint, lowering: dict[str, Any], igemm: bool) -> Any:
         """`lowering` holds attributes and lists of numbers."""
-        if promoted := PROMOTED[str(knobs["promote"])]:
+        launch = _Launch(point.pipeline, point.threads, igemm)
+        if promoted := _PROMOTED[point.promote]:
             lowering = lowering | {"promote_operands": promoted}
+        if point.promote == "direct":
+            lowering |= {"promotion_types": unbound.direct_loads(self.context)}
+        if isinstance(point, MmaPoint):
+            turned, fused = point.order == "columns", point.pipeline == "TileAndFuse"
+            settings = point.pad_shared, point.prefetch_stages, point.waves_per_eu
+            launch = _Launch(*launch[:3], *settings, turned and not fused)
+            if turned and fused:
+                order = unbound.turned_grid(self._gpu.card.units, self.context)
+                lowering |= {"workgroup_reordering_strategy": order}
         fields = {k: self.integers(v) if isinstance(v, list) else v for k, v in lowering.items()}
         config = iree_gpu.LoweringConfigAttr.get(
             ir.DictAttr.get(fields, self.context), self.context
         )
-        options = (knobs.get(name, 0) for name in ("prefetch_stages", "waves_per_eu"))
-        key = (knobs["pipeline"], knobs["threads"], igemm, knobs.get("pad_shared", 1), *options)
-        if key not in self._translations:
-            self._translations[key] = self._translation(*key)
-        return iree_codegen.CompilationInfoAttr.get(config, self._translations[key], self.context)
+        if launch not in self._translations:
+            self._translations[launch] = self._translation(launch)
+        return iree_codegen.CompilationInfoAttr.get(
+            config, self._translations[launch], self.context
+        )
 
-    def _translation(self, *key: Any) -> Any:
-        pipeline, threads, igemm, pad_shared, stages, waves = key
+    def _translation(self, launch: _Launch) -> Any:
         with self.context:
-            options = iree_gpu.PipelineOptionsAttr.get(stages, not pad_shared, igemm)
-            settings = {_OPTIONS: options}
-            if waves:
-                limit = {"amdgpu-waves-per-eu": ir.StringAttr.get(str(waves))}
+            turn = iree_gpu.ReorderWorkgroupsStrategy.Transpose
+            order = iree_gpu.ReorderWorkgroupsStrategyAttr.get(turn) if launch.turned else None
+            options = launch.stages, not launch.pad_shared, launch.igemm, order
+            settings = {_OPTIONS: iree_gpu.PipelineOptionsAttr.get(*options)}
+            if launch.waves:
+                limit = {"amdgpu-waves-per-eu": ir.StringAttr.get(str(launch.waves))}
                 settings["llvm_func_attrs"] = ir.DictAttr.get(limit)
             return iree_codegen.TranslationInfoAttr.get(
-                iree_gpu.PipelineAttr.get(iree_gpu.LoweringPipeline[pipeline]),
-                workgroup_size=[threads, 1, 1],
+                iree_gpu.PipelineAttr.get(iree_gpu.LoweringPipeline[launch.pipeline]),
+                workgroup_size=[launch.threads, 1, 1],
                 subgroup_size=self._gpu.subgroup_size,
                 configuration=ir.DictAttr.get(settings),
             )
@@ -82,7 +101,7 @@ class Reader:
             "workgroup_size": list(threads),
         }
         if not isinstance(lowering, iree_gpu.LoweringConfigAttr):
-            return config | _levels(lowering)
+            return config | unbound.tile_levels(lowering)
         fields = lowering.attributes
         config |= {
             "workgroup": lowering.workgroup_tile_sizes,
@@ -119,11 +138,14 @@ def uses_im2col(dispatch: Dispatch) -> bool:
 
 def _launch(attribute: Any) -> tuple[str, tuple[int, ...]]:
     translation = iree_codegen.TranslationInfoAttr(attribute)
-    return _inside(translation.pass_pipeline), tuple(translation.workgroup_size)
+    pipeline = translation.pass_pipeline
+    bound = iree_gpu.PipelineAttr.isinstance(pipeline)
+    name = iree_gpu.PipelineAttr(pipeline).value.name if bound else unbound.argument(pipeline)
+    return name, tuple(translation.workgroup_size)
 
 
 def _intrinsic(mma: Any) -> tuple[str, tuple[int, ...]]:
-    return _inside(mma), tuple(mma.mnk_shape)
+    return unbound.argument(mma), tuple(mma.mnk_shape)
 
 
 def _numbers(array: Any) -> tuple[int, ...]:
@@ -132,14 +154,3 @@ def _numbers(array: Any) -> tuple[int, ...]:
 
 def _over(values: Sequence[int], loops: Sequence[int]) -> int:
     return prod(values[loop] for loop in loops)
-
-
-def _inside(attribute: Any) -> str:
-    return str(attribute).partition("<")[2].removesuffix(">")
-
-
-def _levels(lowering: Any) -> dict[str, Any]:
-    """IREE's older config has no bindings, but its text is a list of lists."""
-    levels = re.findall(r"\[([\d, ]*)\]", str(lowering))
-    names = "workgroup", "thread", "reduction"
-    return {name: json.loads(f"[{text}]") for name, text in zip(names, levels, strict=False)}

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from . import prior
 from .family import Column, Columns, cross, pick, table
 from .gemm import Gemm
 from .hardware import Gpu
+from .knobs import BlockPoint
 from .tiles import counts_for, covered, divisors, round_up, spread
 
 KNOBS = ("tile_m", "tile_n", "tile_k", "thread_m", "thread_n", "threads")
@@ -75,17 +75,17 @@ class Blocks:
         bounds = self.gemm.bounds
         return tuple(bounds[loop] // (block if loop == self.second else 1) for loop in self.outer)
 
-    def tiles(self, knobs: Any) -> tuple[list[int], list[int]]:
+    def tiles(self, point: BlockPoint) -> tuple[list[int], list[int]]:
         """Of the workgroup and of a thread, for each loop."""
-        gemm, block = self.gemm, knobs["thread_m"]
-        lanes = spread(knobs["tile_m"] // block, self._steps(block))
+        gemm, block = self.gemm, point.thread_m
+        lanes = spread(point.tile_m // block, self._steps(block))
         assert lanes is not None
         thread = [block if loop == self.second else 1 for loop in self.outer]
         workgroup = [count * size for count, size in zip(lanes, thread, strict=True)]
         loops, ones = [*self.outer, self.inner], (gemm.output, [1] * len(gemm.output))
         return (
-            gemm.per_loop(ones, (loops, [*workgroup, knobs["tile_n"]])),
-            gemm.per_loop(ones, (loops, [*thread, knobs["thread_n"]])),
+            gemm.per_loop(ones, (loops, [*workgroup, point.tile_n])),
+            gemm.per_loop(ones, (loops, [*thread, point.thread_n])),
         )
 
     def cost(self, gpu: Gpu, rows: Columns, split_k: int) -> Column:

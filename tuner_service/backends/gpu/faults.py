@@ -13,6 +13,7 @@ from .nest import Nest, is_irregular, preprocessed
 MISSING_MMA = "IREE picks a matrix instruction that this architecture lacks"
 MIXED_SUMS = "IREE's im2col sums in one order for the input and in another for the filter"
 TRANSPOSED = "IREE swaps two of mma.sync's sums when the result is transposed"
+SKIPPED_DILATION = "IREE's im2col may read the taps of a dilated filter as neighbours"
 _SKINNY, _WIDE = 4, 64
 
 
@@ -28,6 +29,8 @@ def _fault(root: Root, card: Card) -> str:
         return MISSING_MMA
     if (nest := Nest.of(root)).mixes_sums:
         return MIXED_SUMS
+    if nest.skips_dilation:
+        return SKIPPED_DILATION
     return TRANSPOSED if card.mma_sync and nest.is_transposed else ""
 
 
@@ -37,4 +40,5 @@ def _takes_matrix_unit(root: Root, card: Card) -> bool:
     if first != second or first not in card.mma_types or not nest.is_product or is_irregular(root):
         return False
     short, long = sorted(prod(root.loops[loop] for loop in side) for side in nest.sides)
-    return root.groups > 1 or short > _SKINNY or long <= _WIDE
+    # Some intrinsics multiply 16 small blocks at once.
+    return short > (_SKINNY if root.groups % 16 else _SKINNY // 2) or long <= _WIDE

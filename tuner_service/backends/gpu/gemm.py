@@ -1,7 +1,7 @@
 """A root op's loops, seen as those of a batched matrix product."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -27,6 +27,10 @@ class Gemm:
     output: Sequence[int]
     """The result's axes."""
     item_bytes: int
+    dilated_taps: int = 0
+    """Of an implicit GEMM whose input's innermost axis is a dilated window."""
+    copies_taps: bool = False
+    """Its copies to shared memory run along those."""
 
     def sizes(self, loops: Sequence[int]) -> list[int]:
         return [self.bounds[loop] for loop in loops]
@@ -76,14 +80,17 @@ def implicit(dispatch: Dispatch) -> Gemm | None:
     if dispatch.kind != "convolution" or not dispatch.dims["output_channel"]:
         return None
     x, w, y = ([list(map(str, loops_of(i))) for i in each.results] for each in dispatch.maps)
-    if Nest(x, [axis[0] for axis in w], [axis[0] for axis in y]).mixes_sums:
+    scaled = list(map(str, scaled_loops(dispatch)))
+    if (nest := Nest(x, [axis[0] for axis in w], [axis[0] for axis in y], scaled)).mixes_sums:
         return None
     if not (details := iree_codegen.get_igemm_generic_conv_details(dispatch.op)):
         return None
     if not _can_collapse(dispatch.op.operands[1], details.filter_reassoc_indices):
         return None
     maps = [each.value for each in details.igemm_contraction_maps]
-    return _from_maps(dispatch, details.igemm_loop_bounds, maps)
+    gemm = _from_maps(dispatch, details.igemm_loop_bounds, maps)
+    taps = dispatch.bounds[int(nest.dilated_tap)] if nest.dilated_tap else 0
+    return replace(gemm, dilated_taps=taps, copies_taps=nest.skips_dilation)
 
 
 def loops_of(index: Any) -> list[int]:

@@ -1,9 +1,8 @@
 """Tilings for the matrix units: implicit GEMM, direct convolution and VectorDistribute."""
 
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
 from math import log, prod
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from iree.compiler import ir
@@ -12,18 +11,21 @@ from tuner_service.compiler.dispatches import Dispatch
 from tuner_service.records import Knobs
 
 from . import prior
-from .attributes import PROMOTED, Builder
-from .family import Column, Columns, Family, cheapest, cross, pick, stack, table
+from .attributes import Builder
+from .family import Columns, Family, cheapest, cross, pick, stack, table
 from .gemm import Gemm, as_written, implicit, loops_of, scaled_loops
 from .hardware import Gpu, Mma
-from .tiles import covered, divisors, shapes_for, share, spread, tiles_for
+from .knobs import MmaPoint, Order, Promote, typed
+from .tiles import covered, divisors, misreads_taps, shapes_for, share, spread, tiles_for
+from .variants import usual_settings, variants
 
 _SUBGROUPS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
 _MAX_SUMS_PER_THREAD = 256
 _VARIED_TILINGS = 48
-"""So many of the best tilings come with every setting of the other knobs."""
+"""So many of the best tilings come with the other knobs' settings."""
 _VARIANT_COST = 3
 _HANDICAP = {"igemm": 0, "matmul": 0, "direct": 2.3, "vector": 2.8}
+_LABELS = {"promote": get_args(Promote), "order": get_args(Order)}
 _KNOBS = "mma_kind tile_m tile_n tile_k inner_m inner_n subgroup_m_count subgroup_n_count threads"
 
 
@@ -42,12 +44,12 @@ class MmaTilings:
         cost = prior.varied(prior.mma_cost(self.gemm, self.gpu, rows, split_k), rows)
         cost += prior.split_cost(self.gemm, split_k)
         rows, cost = cheapest({name: rows[name] for name in _KNOBS.split()}, cost, most)
-        rows, cost = self._with_variants(rows, cost, min(_VARIED_TILINGS, most // 200))
         pipeline = "VectorDistribute" if self.method == "vector" else "TileAndFuse"
-        labels = {"mma_kind": [mma.name for mma in self.gpu.mmas], "promote": list(PROMOTED)}
         fixed: Knobs = {"pipeline": pipeline, "method": self.method}
+        labels = {"mma_kind": [mma.name for mma in self.gpu.mmas]}
         handicap = _HANDICAP[self.method] + 1.5 * log(min(map(self._waste, self.gpu.mmas)))
-        return Family(fixed, rows, cost, self.info, labels, handicap)
+        tilings = Family(fixed, rows, cost, typed(MmaPoint, self.info), labels, handicap)
+        return self._with_variants(tilings, min(_VARIED_TILINGS, most // 200))
 
     def _waste(self, mma: Mma) -> float:
         """What even the smallest tiles compute, over what is needed."""
@@ -68,6 +70,7 @@ class MmaTilings:
         depths = [k for k in tiles_for(depth, mma.k) if self.method != "vector" or depth % k == 0]
         rows = cross(rows, table("mma_kind tile_k", [(code, k) for k in depths]))
         allowed = prior.shared_bytes(gemm, rows) <= gpu.shared_bytes
+        allowed &= ~misreads_taps(gemm, rows)
         if self.method == "vector":
             for side in ("tile_m", "tile_n"):
                 allowed &= rows[side] * rows["tile_k"] % rows["threads"] == 0
@@ -87,33 +90,41 @@ class MmaTilings:
         ]
         return table(f"tile_{side} inner_{side} covered_{side} subgroup_{side}_count", rows)
 
-    def _with_variants(self, rows: Columns, cost: Column, count: int) -> tuple[Columns, Column]:
-        """The first value of each knob is the usual one."""
-        choices = {"promote": (0, 1, 2), "pad_shared": (1, 0)}
-        if "prefetch_stages" in self.gpu.card.levers:
-            stages = (0, 2) if self.method == "direct" else (2, 0, 3)
-            choices |= {"prefetch_stages": stages, "waves_per_eu": (0, 1, 2, 4)}
-        usual, *others = product(*choices.values())
-        changes = [sum(a != b for a, b in zip(usual, each, strict=True)) for each in others]
-        names = " ".join(choices)
-        variants = cross(pick(rows, slice(count)), table(names, others))
-        extra = np.add.outer(cost[:count], _VARIANT_COST * np.array(changes)).ravel()
-        both = stack([cross(rows, table(names, [usual])), variants])
-        return cheapest(both, np.concatenate([cost, extra]))
+    def _with_variants(self, tilings: Family, count: int) -> Family:
+        usual = usual_settings(self.method, self.gpu)
 
-    def info(self, knobs: Any) -> Any:
+        def codes(values: dict[str, Any]) -> list[int]:
+            return [_LABELS[k].index(values[k]) if k in _LABELS else values[k] for k in usual]
+
+        def of_tiling(point: MmaPoint) -> list[list[int]]:
+            tiles = zip(self.gemm.bounds, self._workgroup(point), strict=True)
+            grid = [-(-size // tile) for size, tile in tiles if tile not in (0, size)]
+            found = variants(point._replace(**usual), grid, self.gemm, self.gpu)
+            return [[changes, *codes(variant._asdict())] for variant, changes in found]
+
+        best, listed = range(min(count, len(tilings.cost))), typed(MmaPoint, of_tiling)
+        found = [[row, *each] for row in best for each in listed(tilings.knobs(row))]
+        others = table(f"row changes {' '.join(usual)}", found)
+        origins, changes = others.pop("row"), others.pop("changes")
+        plain = cross(tilings.columns, table(" ".join(usual), [codes(usual)]))
+        rows = stack([plain, pick(tilings.columns, origins) | others])
+        cost = np.concatenate([tilings.cost, tilings.cost[origins] + _VARIANT_COST * changes])
+        rows, cost = cheapest(rows, cost)
+        labels = {**tilings.labels, **{k: names for k, names in _LABELS.items() if k in usual}}
+        return replace(tilings, columns=rows, cost=cost, labels=labels)
+
+    def info(self, point: MmaPoint) -> Any:
         gemm = self.gemm
-        mma = next(each for each in self.gpu.mmas if each.name == knobs["mma_kind"])
-        m, n = self._shape(knobs, "m"), self._shape(knobs, "n")
-        workgroup = gemm.per_loop((gemm.batch, [1] * len(gemm.batch)), (gemm.m, m), (gemm.n, n))
-        depth = gemm.depth(knobs["tile_k"])
-        counts = knobs["subgroup_m_count"], knobs["subgroup_n_count"]
+        mma = next(each for each in self.gpu.mmas if each.name == point.mma_kind)
+        workgroup, depth = self._workgroup(point), gemm.depth(point.tile_k)
+        counts = point.subgroup_m_count, point.subgroup_n_count
         lowering = {"mma_kind": mma.attribute, "workgroup": workgroup, "reduction": list(depth)}
         if self.method == "vector":
             basis = [max(count, 1) for count in gemm.per_loop(((gemm.m[-1], gemm.n[-1]), counts))]
             parts = [self.builder.integers(each) for each in (basis, range(len(basis)))]
             lowering["subgroup_basis"] = ir.ArrayAttr.get(parts, self.builder.context)
         else:
+            m, n = ([workgroup[loop] for loop in side] for side in (gemm.m, gemm.n))
             lowering["reduction"][gemm.k[-1]] //= mma.k
             lowering["subgroup"] = gemm.per_loop(
                 (gemm.m, share([*m[:-1], m[-1] // mma.m], counts[0])),
@@ -122,13 +133,16 @@ class MmaTilings:
             lowering |= self._padding(workgroup, depth)
             if self.gpu.card.mma_sync:
                 lowering["convert_acc_gemm"] = ir.UnitAttr.get(self.builder.context)
-        return self.builder.info(knobs, lowering, igemm=self.method == "igemm")
+        return self.builder.info(point, lowering, igemm=self.method == "igemm")
 
-    def _shape(self, knobs: Any, side: str) -> tuple[int, ...]:
-        inner, outer = knobs[f"inner_{side}"], self.gemm.sizes(getattr(self.gemm, side))[:-1]
-        rows = spread(knobs[f"tile_{side}"] // inner, tuple(outer))
-        assert rows is not None
-        return (*rows, inner)
+    def _workgroup(self, point: MmaPoint) -> list[int]:
+        gemm, parts = self.gemm, []
+        sides = (gemm.m, point.tile_m, point.inner_m), (gemm.n, point.tile_n, point.inner_n)
+        for loops, tile, inner in sides:
+            outer = spread(tile // inner, tuple(gemm.sizes(loops[:-1])))
+            assert outer is not None
+            parts.append((loops, (*outer, inner)))
+        return gemm.per_loop((gemm.batch, [1] * len(gemm.batch)), *parts)
 
     def _padding(self, workgroup: list[int], depth: list[int]) -> dict[str, list[int]]:
         tile = list(map(max, workgroup, depth))

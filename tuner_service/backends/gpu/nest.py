@@ -1,6 +1,6 @@
 """An op's loops by where they index its operands, which is all that IREE's faults turn on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -20,6 +20,8 @@ class Nest:
     """For each axis its loop, or a window's position and tap."""
     w: Sequence[str]
     y: Sequence[str]
+    scaled: Collection[str]
+    """The loops with a stride or a dilation."""
 
     @classmethod
     def of(cls, root: Root) -> Self:
@@ -28,7 +30,8 @@ class Nest:
             [kept for index in each if (kept := [i for i in index if root.loops[i] > 1])]
             for each in root.indices
         )
-        return cls(x, [axis[0] for axis in w], [axis[0] for axis in y])
+        scaled = [loop for index in root.indices[0] for loop, step in index.items() if step > 1]
+        return cls(x, [axis[0] for axis in w], [axis[0] for axis in y], scaled)
 
     @cached_property
     def windows(self) -> dict[str, str]:
@@ -73,6 +76,17 @@ class Nest:
         laid_out = [loop for run in runs for loop in run]
         mixed = laid_out != [loop for loop in self.w if loop not in self.y]
         return mixed and self.is_product and bool(self.windows)
+
+    @property
+    def dilated_tap(self) -> str | None:
+        """That of the input's innermost axis. im2col reads a vector of its steps as neighbours."""
+        taps = set(self.windows.values()) & set(self.scaled)
+        return next((loop for axis in self.x[-1:] for loop in axis if loop in taps), None)
+
+    @property
+    def skips_dilation(self) -> bool:
+        """Without channels, a copy to shared memory runs along the taps."""
+        return self.dilated_tap is not None and self.is_product and not self.channels
 
     def with_filter_in_order(self) -> Self:
         """With the sums in the input's order if that will do, since they then merge into one."""

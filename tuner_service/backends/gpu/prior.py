@@ -1,5 +1,7 @@
 """How promising a tiling is: a weighted sum of the logarithms of what slows a kernel down."""
 
+from typing import Any
+
 import numpy as np
 
 from .family import Column, Columns, repeats
@@ -20,8 +22,8 @@ WEIGHTS = {
     "uneven_simds": 0.4,
     "large_workgroup": 2.7,
 }
-_SIMDS = 4
-_LOAD_BYTES = 16
+SIMDS = 4
+LOAD_BYTES = 16
 _BOOKKEEPING_REGISTERS = 32
 
 
@@ -35,6 +37,11 @@ def sums_per_thread(rows: Columns) -> Column:
     return sums
 
 
+def registers(sums: Any, shared: Any, threads: Any) -> Any:
+    """Of a thread. The next tiles wait in registers while this one is multiplied."""
+    return (sums + shared / 2) / threads + _BOOKKEEPING_REGISTERS
+
+
 def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column]:
     """Each is a ratio from 1 up, or a multiple of one. `rows` has tiles and what they cover."""
     m, n, k, threads = (rows[name] for name in ("tile_m", "tile_n", "tile_k", "threads"))
@@ -43,13 +50,12 @@ def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column
     workgroups = covered / (m * n) * gemm.size(gemm.batch) * split_k
     rounds = np.ceil(workgroups / gpu.card.units)
     shared, subgroups = shared_bytes(gemm, rows), threads / gpu.subgroup_size
-    # The next tiles wait in registers while this one is multiplied.
-    registers = sums_per_thread(rows) + shared / threads / 2 + _BOOKKEEPING_REGISTERS
+    needed = registers(m * n, shared, threads)
     fitting = np.minimum(
-        gpu.shared_bytes // shared, _SIMDS * (gpu.card.registers // registers) // subgroups
+        gpu.shared_bytes // shared, SIMDS * (gpu.card.registers // needed) // subgroups
     )
-    resident = np.clip(fitting, 1, rounds) * subgroups / _SIMDS
-    load = threads * _LOAD_BYTES / 2 / gemm.item_bytes
+    resident = np.clip(fitting, 1, rounds) * subgroups / SIMDS
+    load = threads * LOAD_BYTES / 2 / gemm.item_bytes
     copied = np.ceil(m * k / load) + np.ceil(n * k / load)
     return {
         "padding": covered / gemm.size([*gemm.m, *gemm.n]) * np.ceil(depth / k) * k / depth,
@@ -58,10 +64,10 @@ def terms(gemm: Gemm, gpu: Gpu, rows: Columns, split_k: int) -> dict[str, Column
         "shared_traffic": 1 + 32 * (rows["subgroup_m_count"] / m + rows["subgroup_n_count"] / n),
         "low_occupancy": 1 + 2 / resident,
         "shared_memory": 1 + (2 * shared / gpu.shared_bytes) ** 2,
-        "registers": 1 + (2 * registers / gpu.card.thread_registers) ** 4,
+        "registers": 1 + (2 * needed / gpu.card.thread_registers) ** 4,
         "barriers": 1 + 64 / (k * gemm.item_bytes),
         "ragged_copies": copied * load / ((m + n) * k),
-        "uneven_simds": np.ceil(subgroups / _SIMDS) * np.minimum(_SIMDS / subgroups, 1),
+        "uneven_simds": np.ceil(subgroups / SIMDS) * np.minimum(SIMDS / subgroups, 1),
         "large_workgroup": 1 + (subgroups / 8) ** 2,
     }
 

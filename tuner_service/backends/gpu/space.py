@@ -75,7 +75,7 @@ class OpSpace:
 
     def _add_default(self, dispatch: Dispatch, gpu: Gpu) -> None:
         """Word for word, since it may use what no other point does. Not if it meets a fault."""
-        if not (gemm := _default_view(dispatch)):
+        if not (gemm := _default_view(dispatch)) or gemm.copies_taps:
             return
         config = self._reader.config(info := default_info(dispatch), gemm)
         knobs = {"pipeline": config["pipeline"], "method": _DEFAULT_METHOD}

@@ -10,7 +10,8 @@ from .blocks import KNOBS, Blocks
 from .family import Family, cheapest, cross, pick, table
 from .gemm import Gemm, as_written, implicit
 from .hardware import Gpu
-from .tiles import divisors
+from .knobs import BlockPoint, typed
+from .tiles import divisors, misreads_taps
 
 _MAX_LANES = 512
 _HANDICAP = {"shared": 3.3, "threads": 4.0}
@@ -34,6 +35,7 @@ class ThreadTilings:
         rows = cross(rows, table("tile_k", [[k] for k in divisors(depth, 32 if staged else 8)]))
         fits = rows["thread_m"] * rows["thread_n"] * rows["tile_k"] <= 1024
         if staged:
+            fits &= ~misreads_taps(gemm, rows)
             fits &= 2 * rows["tile_m"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 2
             fits &= rows["tile_n"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 4
         if not fits.any():
@@ -43,15 +45,17 @@ class ThreadTilings:
         rows, cost = cheapest({name: rows[name] for name in KNOBS}, cost, most)
         promote = "both" if staged else "none"
         fixed = {"pipeline": "TileAndFuse", "method": self.method, "promote": promote}
-        return Family(dict(fixed), rows, cost, self.info, handicap=_HANDICAP[self.method])
+        return Family(
+            dict(fixed), rows, cost, typed(BlockPoint, self.info), handicap=_HANDICAP[self.method]
+        )
 
-    def info(self, knobs: Any) -> Any:
+    def info(self, point: BlockPoint) -> Any:
         gemm = self.gemm
-        workgroup, thread = Blocks(gemm).tiles(knobs)
+        workgroup, thread = Blocks(gemm).tiles(point)
         lowering = {"workgroup": workgroup, "thread": thread}
         if gemm.k:
-            lowering["reduction"] = gemm.depth(knobs["tile_k"])
-        return self.builder.info(knobs, lowering, self.igemm)
+            lowering["reduction"] = gemm.depth(point.tile_k)
+        return self.builder.info(point, lowering, self.igemm)
 
 
 def thread_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[ThreadTilings]:

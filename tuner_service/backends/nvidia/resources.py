@@ -1,9 +1,10 @@
 """What a compiled trial's kernels take of a GPU: the most that any one of them needs."""
 
+import io
 import re
 import shutil
-import struct
 import subprocess
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,9 @@ Usage = Iterator[tuple[str, int]]
 
 _PTXAS_TIMEOUT_S = 10
 _REGISTER_BYTES = 4
+_IREE_HEADER_BYTES = 64
+# The slots of ExecutableDef.exports and ExportDef.block_shared_memory_size, in IREE's schema.
+_EXPORTS, _SHARED_MEMORY = 4, 10
 
 
 def resources(binaries: Sequence[Path], vmfb: bytes, target: Target) -> dict[str, int]:
@@ -38,21 +42,13 @@ def _from_ptx(path: Path, arch: str) -> Usage:
 
 def _from_launches(vmfb: bytes) -> Usage:
     """CUDA kernels get their shared memory at launch, from the executable's FlatBuffer."""
+    from flatbuffers import Table, number_types
 
-    def number(kind: str, at: int) -> int:
-        return int(struct.unpack_from(f"<{kind}", vmfb, at)[0])
-
-    def follow(at: int) -> int:
-        return at + number("I", at)
-
-    def field(table: int, position: int) -> int:
-        layout, slot = table - number("i", table), 4 + 2 * position
-        offset = number("H", layout + slot) if slot < number("H", layout) else 0
-        return offset and table + offset
-
-    # The identifier is there twice: in IREE's own header, and after the root's offset.
-    for found in re.finditer(rb"CDA1.{60}(....)CDA1", vmfb, re.S):
-        exports = follow(field(follow(found.start(1)), 0))
-        for i in range(number("I", exports)):
-            size = field(follow(exports + 4 + 4 * i), 3)
-            yield "shared_memory", size and number("I", size)
+    with zipfile.ZipFile(io.BytesIO(vmfb)) as module:
+        executables = [module.read(name) for name in module.namelist() if "nvptx" in name]
+    for data in executables:
+        root = Table(data, Table(data, 0).Indirect(_IREE_HEADER_BYTES))
+        exports = root.Offset(_EXPORTS)
+        for i in range(root.VectorLen(exports)):
+            export = Table(data, root.Indirect(root.Vector(exports) + 4 * i))
+            yield "shared_memory", export.GetSlot(_SHARED_MEMORY, 0, number_types.Uint32Flags)

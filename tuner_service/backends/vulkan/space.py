@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from iree.compiler import ir
 
 from tuner_service.compiler.dispatches import Dispatch
 from tuner_service.compiler.flags import value_of
 from tuner_service.problem import Conv
 from tuner_service.records import Knobs, Target
 
+from ..gpu import unbound
 from ..gpu.blocks import KNOBS, Blocks
 from ..gpu.card import USUAL_UNITS, Card
 from ..gpu.family import Column, Family, cheapest, cross, pick, table
 from ..gpu.gemm import Gemm, as_written, loops_of, scaled_loops
 from ..gpu.hardware import Gpu
+from ..gpu.knobs import BlockPoint, typed
 from ..gpu.space import GpuSpace
 from ..gpu.tiles import divisors
 
@@ -92,7 +93,13 @@ class SpirvTilings:
             ("FoldAndVectorize", "folded") if self.folds else ("BaseVectorize", "threads")
         )
         fixed: Knobs = {"pipeline": pipeline, "method": method}
-        return Family(fixed, rows, cost, self.info, handicap=0 if self.folds else _STOCK_HANDICAP)
+        return Family(
+            fixed,
+            rows,
+            cost,
+            typed(BlockPoint, self.info),
+            handicap=0 if self.folds else _STOCK_HANDICAP,
+        )
 
     def _misaligned(self, block: Column) -> Column:
         """Where whole vectors fill a row, IREE reads each tap from a vector's start: wrongly."""
@@ -106,25 +113,19 @@ class SpirvTilings:
         depths = divisors(self.gemm.bounds[summed[-1]] if summed else 1, _VECTOR)
         return depths[1:] if self.folds else depths
 
-    def info(self, knobs: Any) -> Any:
+    def info(self, point: BlockPoint) -> Any:
         gemm, blocks = self.gemm, self._blocks
-        workgroup, thread = blocks.tiles(knobs)
+        workgroup, thread = blocks.tiles(point)
         # IREE gives x, y and z to the last three loops that have a thread tile.
         spread = sorted([*blocks.outer, blocks.inner], reverse=True)
         lanes = [*(workgroup[loop] // thread[loop] for loop in spread), 1, 1][:3]
         rank = max(gemm.output) + 1
         levels = [workgroup[:rank], [thread[i] if i in spread else 0 for i in range(rank)]]
-        levels.append(gemm.depth(knobs["tile_k"]))
+        levels.append(gemm.depth(point.tile_k))
         if not self.folds and len(image := self.dispatch.dims.get("output_image", ())) == 2:
             levels.append([int(loop == min(image)) for loop in range(rank)])
-        # The bindings have no builder for this config.
-        return ir.Attribute.parse(
-            "#iree_codegen.compilation_info<"
-            f"lowering_config = #iree_codegen.lowering_config<tile_sizes = {levels}>, "
-            f"translation_info = <pipeline = {PIPELINES[knobs['pipeline']]} "
-            f"workgroup_size = {lanes}>>",
-            self.dispatch.module.context,
-        )
+        pipeline, context = PIPELINES[point.pipeline], self.dispatch.module.context
+        return unbound.tiled_info(levels, pipeline, lanes, context)
 
 
 def _methods(dispatch: Dispatch, gpu: Gpu) -> list[SpirvTilings]:

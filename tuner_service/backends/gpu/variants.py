@@ -1,0 +1,103 @@
+"""The knobs beside a tiling's sizes, in the settings that give it another binary."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from . import prior
+from .gemm import Gemm
+from .hardware import Gpu
+from .knobs import MmaPoint
+
+_LEAST_PREFETCHED_STEPS = 3
+_PADDING_BYTES = 8
+_DIRECT_LOAD_BYTES = 16
+
+
+def usual_settings(method: str, gpu: Gpu) -> dict[str, Any]:
+    levers = {"prefetch_stages": 0 if method == "direct" else 2, "waves_per_eu": 0, "order": "rows"}
+    heeded = {name: value for name, value in levers.items() if name in gpu.card.levers}
+    return {"promote": "both", "pad_shared": 1, **heeded}
+
+
+def variants(
+    point: MmaPoint, grid: Sequence[int], gemm: Gemm, gpu: Gpu
+) -> Iterator[tuple[MmaPoint, int]]:
+    """Each with its count of changes. `grid` has the workgroups along each loop that is cut."""
+    choices: dict[str, Sequence[Any]] = {
+        "promote": _promotions(point, gemm, gpu),
+        "pad_shared": [0] if _has_room_to_pad(point, gemm, gpu) else [],
+        "prefetch_stages": _stages(point, gemm),
+        "waves_per_eu": _waves(point, gemm, gpu),
+        "order": ["columns"] if _can_reorder(point, grid, gpu) else [],
+    }
+    names = list(usual_settings(point.method, gpu))
+    for values in product(*([None, *choices[name]] for name in names)):
+        changes = {k: v for k, v in zip(names, values, strict=True) if v is not None}
+        variant = point._replace(**changes)
+        if variant.promote == "direct":
+            # A subgroup writes one run of memory, so there is no padding. Stages are buffers.
+            room = max(variant.prefetch_stages, 1) * _staged(point, gemm) <= gpu.shared_bytes
+            if room and not variant.pad_shared:
+                yield variant, len(changes) - 1
+        elif changes and ("prefetch_stages" not in changes or _copies_evenly(variant, gemm)):
+            yield variant, len(changes)
+
+
+def _promotions(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> list[str]:
+    if gemm.dilated_taps:
+        return []
+    sizes = gemm.sizes([gemm.m[-1], gemm.n[-1], gemm.k[-1]])
+    whole = not np.mod(sizes, (point.inner_m, point.inner_n, point.tile_k)).any()
+    load = point.threads * _DIRECT_LOAD_BYTES // gemm.item_bytes
+    even = not any(side * point.tile_k % load for side in (point.tile_m, point.tile_n))
+    direct = "direct_loads" in gpu.card.levers and point.method == "matmul" and whole and even
+    return ["lhs", "rhs", *["direct"] * direct]
+
+
+def _staged(point: MmaPoint, gemm: Gemm) -> int:
+    return (point.tile_m + point.tile_n) * point.tile_k * gemm.item_bytes
+
+
+def _has_room_to_pad(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> bool:
+    """Or IREE leaves the padding out by itself."""
+    padding = (point.tile_m + point.tile_n) * _PADDING_BYTES
+    return _staged(point, gemm) + padding <= gpu.shared_bytes
+
+
+def _stages(point: MmaPoint, gemm: Gemm) -> list[int]:
+    steps = -(-gemm.bounds[gemm.k[-1]] // point.tile_k)
+    if steps < _LEAST_PREFETCHED_STEPS:
+        return []
+    return [2] if point.method == "direct" else [0, 3]
+
+
+def _copies_evenly(point: MmaPoint, gemm: Gemm) -> bool:
+    """A copy that leaves some threads a load more is a loop, and IREE then prefetches nothing."""
+    sides = {"lhs": [point.tile_m], "rhs": [point.tile_n]}
+    load = point.threads * prior.LOAD_BYTES // gemm.item_bytes
+    tiles = (s * point.tile_k for s in sides.get(point.promote, [point.tile_m, point.tile_n]))
+    return point.method == "vector" or all(tile <= load or tile % load == 0 for tile in tiles)
+
+
+def _waves(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> list[int]:
+    """A least occupancy counts only where registers, and nothing else, keep a kernel below it."""
+    subgroups, shared = point.threads // gpu.subgroup_size, _staged(point, gemm)
+    needed = prior.registers(point.tile_m * point.tile_n, shared, point.threads)
+    least, most = subgroups / prior.SIMDS, gpu.shared_bytes // shared * subgroups / prior.SIMDS
+    return [n for n in (2, 4) if least < n <= most and 1.5 * needed > gpu.card.registers / n]
+
+
+def _can_reorder(point: MmaPoint, grid: Sequence[int], gpu: Gpu) -> bool:
+    """TileAndFuse turns only a grid of two loops, and only if that saves a fifth of the loads."""
+    if point.method == "vector":
+        return len(grid) > 1 and prod(grid) > gpu.card.units
+    if len(grid) != 2:
+        return False
+    turned, usual = (
+        min(n, gpu.card.units) - (-gpu.card.units // min(n, gpu.card.units)) for n in grid
+    )
+    return turned < usual * 4 // 5 and prod(grid) > gpu.card.units
