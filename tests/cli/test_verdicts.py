@@ -40,7 +40,8 @@ def test_a_faulty_default_and_winograd_are_explained_and_finalists_listed(tmp_pa
 
 def test_unsettled_and_older_winners_are_flagged_and_counted(tmp_path):
     target, path = attach("local-sync").target, model_of(conv(), tmp_path)
-    facts = {"default_status": "compile_error", "settled": False, "generator": 0}
+    older = backend_of(target).generator - 1
+    facts = {"default_status": "compile_error", "settled": False, "generator": older}
     store(conv(), first_winner(conv(), target, **facts), target)
     overview = tuner("status").stdout
     assert "1 winner of an older generator" in overview

@@ -73,15 +73,15 @@ def command(
         tuned = stopped.result
         note(progress.STOPPED)
     with beside(output):
-        _report(tuned, as_json)
+        _report(tuned, as_json, shared=bool(output))
     raise typer.Exit(130 if tuned.interrupted else int(len(tuned.winners) < len(tuned.results)))
 
 
-def _report(tuned: Tuned, as_json: bool) -> None:
+def _report(tuned: Tuned, as_json: bool, *, shared: bool) -> None:
     jobs = [result.job for result in tuned.results]
     if as_json:
         report_aside(jobs)
-        flags = tuned.flags_by_key()
+        flags = tuned.flags_by_key(shared=shared)
         print_json([_entry(result, flags.get(result.job.key)) for result in tuned.results])
         return
     print_jobs(jobs)

@@ -102,7 +102,5 @@ def target_name(
 
 
 def only_target(connection: Connection) -> Target:
-    if len(known := connection.targets()) != 1:
-        ids = ", ".join(target.id for target in known) or "none yet"
-        raise InputError(f"give --target: the stored targets are {ids}")
-    return known[0].to_record()
+    """The one that a request without a target means."""
+    return connection.target(connection.lookup(LookupRequest(problems=[])).target).to_record()

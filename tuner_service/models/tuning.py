@@ -48,13 +48,13 @@ class Tuned:
     def winners(self) -> list[Winner]:
         return [result.winner for result in self.results if result.winner]
 
-    def flags_by_key(self) -> dict[str, list[str]]:
-        """A winner gets a spec of its own if another has taken one of its root ops."""
+    def flags_by_key(self, *, shared: bool) -> dict[str, list[str]]:
+        """Of a spec of its own, unless it may be `shared` and no other has taken its root ops."""
         whole, alone = set(spec_for(self.target, self.winners).entries), len(self.winners) == 1
 
         def flags(winner: Winner) -> list[str]:
             own = winner.candidate.entries
-            if alone or (own and whole.issuperset(own)):
+            if alone or (shared and own and whole.issuperset(own)):
                 return self.compile_flags
             return write_spec(spec_for(self.target, [winner]))
 
