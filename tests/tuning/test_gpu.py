@@ -11,12 +11,11 @@ import pytest
 from tests.emulator import faults, launches, loads
 from tests.service.processes import Fleet
 from tests.support import conv, tuner
-from tuner_service.backends import build
 from tuner_service.backends.devices import attach
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
 from tuner_service.errors import TunerError
-from tuner_service.records import DEFAULT, Options
+from tuner_service.records import Options
 from tuner_service.runner.cases import encode, make_case
 from tuner_service.tuning import compiling, session
 from tuner_service.tuning.repeats import fitting_repeat, is_far_off
@@ -150,19 +149,3 @@ def test_the_repeat_count_follows_the_measured_time(emulated, monkeypatch):
 def test_a_call_should_last_about_two_milliseconds(seconds, repeat, far_off):
     assert is_far_off(repeat, seconds) == far_off
     assert fitting_repeat(seconds) * seconds == pytest.approx(0.002)
-
-
-def test_fills_and_copies_are_repeated_with_the_dispatches(emulated, monkeypatch):
-    emulated("sm_80")
-    target = attach("cuda://0").target
-    padded = (
-        "func.func @main(%x: tensor<4xf32>) -> tensor<9xf32> {\n"
-        "%z = arith.constant 0.0 : f32\n%all = flow.tensor.splat %z : tensor<9xf32>\n"
-        "%at = arith.constant 2 : index\n"
-        "%y = flow.tensor.update %x, %all[%at] : tensor<4xf32> -> %all as tensor<9xf32>\n"
-        "return %y : tensor<9xf32>\n}"
-    )
-    once, repeated = (build(padded, target, DEFAULT, repeat=count).vmfb for count in (1, 2))
-    for command in b"command_buffer.fill_buffer", b"command_buffer.copy_buffer":
-        assert command in once
-        assert command not in repeated

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from tuner_service.records import Candidate, Module, Target, Trial, TrialStatus
@@ -14,11 +14,14 @@ from . import proof
 from .invoke import CompileError, CompileTimeout, run_compiler
 from .released import sound
 from .spec import Spec
+from .transfers import has_transfers, repeat_transfers
 
 Resources = Callable[[Sequence[Path], bytes, Target], dict[str, int]]
 """From the kernels' files and the module: a thread's `registers` and `spills`, `shared_memory`."""
 
 _CACHED_PHASE = "executable-sources"
+_MODULE = "module.vmfb"
+_OUTPUT = f"-o={_MODULE}"
 
 
 def build(
@@ -45,24 +48,24 @@ def build(
         arguments = [
             *(spec.flags() if candidate.entries else target.flags),
             f"--iree-hal-benchmark-dispatch-repeat-count={repeat}",
-            # Only dispatches are repeated, so fills and copies must become dispatches to count.
-            *["--iree-stream-emulate-memset"] * (repeat > 1),
             *proof.flags(Path("configs")),
             "--iree-hal-dump-executable-binaries-to=binaries",
             "--mlir-disable-threading",
-            "-o=module.vmfb",
         ]
         if all(entry.stage == "codegen" for entry in candidate.entries):
             source = _up_to_codegen(source, target.flags)
             arguments.append(f"--compile-from={_CACHED_PHASE}")
-        run_compiler(
-            arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
-        )
+        run = partial(run_compiler, folder=folder, timeout_s=timeout_s, cancelled=cancelled)
+        run([*arguments, _OUTPUT], source=source)
         entries = list(map(sound, candidate.entries))
         uses = proof.uses(entries, folder / "configs")
         if missing := [entry for entry in entries if not uses[entry]]:
             return failed("not_applied", f"the compiler did not use it for {missing[0].signature}")
-        vmfb = (folder / "module.vmfb").read_bytes()
+        vmfb = (folder / _MODULE).read_bytes()
+        if repeat > 1 and has_transfers(vmfb):
+            hal = repeat_transfers(run([*arguments, "--compile-to=hal"], source=source), repeat)
+            run([*target.flags, "--compile-from=hal", _OUTPUT], source=hal)
+            vmfb = (folder / _MODULE).read_bytes()
         binaries = sorted(folder.glob("binaries/*"))
         digest = hashlib.sha256(b"".join(map(Path.read_bytes, binaries)) or vmfb).hexdigest()[:16]
         used = resources(binaries, vmfb, target)

@@ -1,0 +1,31 @@
+import subprocess
+
+import numpy as np
+
+from tests.compiler.running import machine
+from tuner_service.backends import build, make_target
+from tuner_service.compiler.invoke import tool
+from tuner_service.records import DEFAULT
+
+PADDING = """
+func.func @main(%x: tensor<4xf32>) -> tensor<9xf32> {
+  %seven = arith.constant 7.0 : f32
+  %all = flow.tensor.splat %seven : tensor<9xf32>
+  %at = arith.constant 2 : index
+  %y = flow.tensor.update %x, %all[%at] : tensor<4xf32> -> %all as tensor<9xf32>
+  return %y : tensor<9xf32>
+}
+"""
+
+
+def test_fills_and_copies_are_repeated_as_dispatches_are(tmp_path):
+    module = build(PADDING, make_target("cpu"), DEFAULT, repeat=5)
+    (tmp_path / "module.vmfb").write_bytes(module.vmfb)
+    command = [tool("iree-compile").parents[2] / "_runtime_libs" / "iree-dump-module"]
+    command += ["--output=disassembly", tmp_path / "module.vmfb"]
+    calls = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert [calls.count(f"command_buffer.{kind}_buffer(") for kind in ("fill", "copy")] == [5, 5]
+    device = machine("local-sync")
+    program = device.load(module.vmfb)
+    program.bind([device.upload(np.arange(4), "f32")])
+    assert device.download(program.call()[0]).tolist() == [7, 7, 0, 1, 2, 3, 7, 7, 7]
