@@ -104,6 +104,8 @@ def pages(size, batch, job):
         "winners, stale": "/winners?stale=true",
         "winners, search that finds one": "/winners?search=layer7/",
         "winners, search that finds all, middle page": f"/winners?search=k3x3+nchw&page={middle}",
+        "winners, search for a type and a size": "/winners?search=f16+3x3",
+        "winners of an older generator": "/winners?flag=outdated",
         "problem": f"/problems/{job['problem_key']}",
         f"job of {LONG_SEARCH:,} trials": f"/jobs/{job['id']}",
         "the same, filtered and sorted": f"/jobs/{job['id']}?knob.knob_1=4&sort=knob.knob_2",

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.dashboard.support import Reader, queue, rows_of
-from tests.store.samples import OLDER, TARGET, store_winner, winner
+from tests.dashboard.support import Reader, queue, rows_of, run
+from tests.store.samples import OLDER, TARGET, store_winner, trial, winner
 from tests.support import SMALL, conv
 from tuner_service.dashboard import downloads, winners
 from tuner_service.importers import miopen_command
-from tuner_service.records import Timing
+from tuner_service.records import DEFAULT, Timing
+from tuner_service.schemas.requests import BatchRequest
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -111,6 +112,16 @@ def test_a_spec_holds_the_selection_of_one_target(http, stored, monkeypatch):
     assert http.get("/spec.zip?dtype=i8").status_code == 404
     monkeypatch.setattr(downloads, "MAX_PROBLEMS", 1)
     assert "narrow the selection" in http.get("/spec.zip?stale=false").text
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_batchs_spec_warns_of_a_faulty_default_without_a_winner(http, service):
+    batch = service.submit(BatchRequest(problems=[SMALL], target="gfx90a"))
+    generator = service.target("gfx90a").generator
+    wrong = trial(knobs=DEFAULT.knobs, status="wrong_result", timing=None, generator=generator)
+    run(service, batch.jobs[0].id, [wrong])
+    archive = zipfile.ZipFile(io.BytesIO(http.get(f"/batches/{batch.id}/spec.zip").content))
+    assert "has no winner, and IREE's default is faulty" in archive.read("warnings.txt").decode()
 
 
 def test_a_problem_shows_its_winner_its_history_and_other_targets(http, service):

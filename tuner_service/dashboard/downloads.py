@@ -91,8 +91,9 @@ def _archive(request: Request, wanted: SpecRequest) -> Response:
     spec, data = service_of(request).spec(wanted), io.BytesIO()
     # iree-compile splits a file of arguments as a shell would.
     flags = "".join(re.sub(r"[\s\\'\"]", r"\\\g<0>", flag) + "\n" for flag in spec.flags)
+    notes = {"warnings.txt": "\n".join(spec.warnings)} if spec.warnings else {}
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in (spec.files | {"flags.txt": flags}).items():
+        for name, text in (spec.files | notes | {"flags.txt": flags}).items():
             archive.writestr(name, text)
     return Response(data.getvalue(), media_type="application/zip", headers=_saved_as("spec.zip"))
 

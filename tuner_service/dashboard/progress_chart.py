@@ -52,7 +52,7 @@ def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> Prog
     steps = "".join(f"H{x(t.number):.2f}V{y(t.median_us):.2f}" for t in records)
     return ProgressChart(
         dots,
-        f"M{x(timed[0].number):.2f} {y(timed[0].median_us):.2f}{steps}H100",
+        f"M{x(timed[0].number):.2f} {y(timed[0].median_us):.2f}{steps}H{x(trials[-1].number):.2f}",
         y(default_us) if default_us else None,
         [(x(number), f"{number:,}") for number in ticks],
         y.ticks(),

@@ -57,8 +57,9 @@ def conditions(db: sa.Connection, wanted: WinnerFilter) -> list[sa.ColumnElement
 
 
 def _flagged(db: sa.Connection, flag: Flag) -> sa.ColumnElement[bool]:
+    generator = winners.c.generator + 0  # The sum hides an index that lacks the list's columns.
     older = (
-        (winners.c.target_id == target.id) & (winners.c.generator < backend_of(target).generator)
+        (winners.c.target_id == target.id) & (generator < backend_of(target).generator)
         for target in targets.known(db)
     )
     return {
@@ -69,14 +70,22 @@ def _flagged(db: sa.Connection, flag: Flag) -> sa.ColumnElement[bool]:
 
 
 def _mentions(word: str) -> sa.ColumnElement[bool]:
-    named = winners.alias()
-    later = sa.select(named.c.id).join(names, names.c.problem_key == named.c.problem_key)
-    later = later.where(_holds(names.c.name + " ", word))
-    label = winners.c.label
+    # No join, which SQLite would start from the winners. And by id, which the list's index has.
+    keys, named = (
+        sa.select(names.c.problem_key).where(_holds(names.c.name + " ", word)),
+        winners.alias(),
+    )
+    later = sa.select(named.c.id).where(named.c.problem_key.in_(keys))
+    return _in_label(word) | winners.c.id.in_(later)
+
+
+def _in_label(word: str) -> sa.ColumnElement[bool]:
+    if word in BYTES:
+        return winners.c.dtype == word
     # The key ends the label. A short word, such as fc1, is in many keys by chance.
-    in_key = len(word) >= _SHORTEST_KEY and not word.strip("0123456789abcdef")
-    own = label.contains(word, autoescape=True) if in_key else _holds(label, word)
-    return own | winners.c.id.in_(later)
+    if len(word) >= _SHORTEST_KEY and not word.strip("0123456789abcdef"):
+        return winners.c.label.contains(word)
+    return _holds(winners.c.label, word)
 
 
 def _holds(text: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
@@ -87,9 +96,8 @@ def _holds(text: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
         return anywhere
     before = "0-9" if word[0].isdigit() else "0-9a-z"
     # In SQLite a regular expression is slow, so it decides only what is left.
-    return text.contains(f" {word} ") | anywhere & text.regexp_match(
-        f"(?<![{before}]){word}(?![0-9]).* "
-    )
+    plain = text.contains(f" {word} ") | text.contains(f" k{word} ")
+    return anywhere & (plain | text.regexp_match(f"(?<![{before}]){word}(?![0-9]).* "))
 
 
 def page(
