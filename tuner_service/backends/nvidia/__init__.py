@@ -65,9 +65,9 @@ def _devices(driver: str) -> list[Found]:
 
 
 def _space(conv: Conv, target: Target, pins: Pins) -> Space:
-    from ..gpu.space import make_space
+    from .space import NvidiaSpace
 
-    return make_space(conv, target, _card(target), pins.split_k)
+    return NvidiaSpace(conv, target, _card(target), pins.split_k)
 
 
 NVIDIA = BackEnd(
@@ -79,7 +79,7 @@ NVIDIA = BackEnd(
     drivers=("cuda",),
     devices=_devices,
     space=_space,
-    generator=1,
+    generator=2,
     resources=resources,
     default_fault=lambda conv, target: default_fault(conv, target, _card(target)),
     succeeds=_BASELINE.succeeds,

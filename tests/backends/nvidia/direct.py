@@ -1,0 +1,30 @@
+"""Runs a point's kernels on the emulator in this process, with no compiler in between."""
+
+import numpy as np
+
+from tests.emulator.direct import run_kernel
+from tuner_service.backends.nvidia.kernels.computation import of_problem
+from tuner_service.backends.nvidia.kernels.dispatches import dispatches
+from tuner_service.runner.cases import decode, encode, make_case
+
+
+def assert_right(conv, point, *, real=True, counters=False):
+    """Returns what the emulator saw of each dispatch, by its name."""
+    case = make_case(conv, real=real)
+    pairs = zip(case.arguments, conv.arguments, strict=True)
+    buffers, seen = [encode(values, dtype) for values, (_, dtype) in pairs], {}
+    for each in dispatches(of_problem(conv), point):
+        kernel, result = each.kernel, np.full(each.result.bytes, 0xFF, np.uint8)
+        seen[each.name] = run_kernel(
+            kernel.text(each.name).encode(),
+            "sm_90",
+            [*(buffers[position].copy() for position in each.inputs), result],
+            threads=kernel.threads,
+            grid=kernel.workgroups,
+            shared=kernel.shared_bytes,
+            counters=counters,
+        )
+        buffers.append(result)
+    wrong = case.mismatch(decode(buffers[-1], conv.output_dtype).reshape(case.expected.shape))
+    assert wrong is None, (wrong, conv.to_json(), point)
+    return seen

@@ -1,0 +1,1 @@
+"""Generated kernels for sm_80 and later, written as PTX. See docs/nvidia.md."""

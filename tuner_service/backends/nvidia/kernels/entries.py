@@ -1,0 +1,72 @@
+"""Preprocessing entries that launch the kernels, whose PTX is inline."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner_service.compiler.emit.tensors import Tensor
+from tuner_service.compiler.inject import CALL, Replacement, inject, operands_of, rewrite
+from tuner_service.compiler.root import Root
+from tuner_service.compiler.text import MARKER, arithmetic, commas
+from tuner_service.records import Entry
+
+from .computation import Computation, of_root
+from .dispatches import Point, dispatches
+from .pattern import Pattern
+from .ptx import Ptx
+
+
+def root_entry(root: Root, point: Point) -> Entry:
+    """For the root op alone, whatever stands around it."""
+    out, arguments, wide = _Launcher(), operands_of(root), root.accumulator
+    start = arguments[2]
+    with out.function(arguments, start):
+        sums = out.compute(of_root(root), point, arguments[:2], start.shape)
+        # The flag lets a start of zeros fold away.
+        add = f"{arithmetic('add', wide)} {{}}, {{}}{' fastmath<nsz>' * (wide == 'f32')} : {wide}"
+        terms = [(each, range(len(start.shape))) for each in (sums, start)]
+        out.give(out.map(terms, out.empty(start.shape, wide), lambda *v: out.op(add.format(*v))))
+    return inject(root, out.text)
+
+
+def problem_entry(root: Root, pattern: Pattern, computation: Computation, point: Point) -> Entry:
+    """For all of the problem's ops where they are found, and elsewhere for its main root op.
+
+    A spec holds one entry for a root op, so this one must serve other problems' layers too.
+    """
+    out, alone = _Launcher(), root_entry(root, point)
+    with out.function(pattern.arguments, pattern.result):
+        out.give(out.compute(computation, point, pattern.arguments, pattern.result.shape))
+    whole = rewrite(alone.signature, alone.matcher, pattern.prove, out.text, alone.absorbs)
+    return replace(alone, config=whole.config.replace(CALL, f"{CALL}_whole") + alone.config)
+
+
+class _Launcher(Replacement):
+    def compute(
+        self, computation: Computation, point: Point, inputs: Sequence[Tensor], shape: Sequence[int]
+    ) -> Tensor:
+        tensors, every = list(inputs), dispatches(computation, point)
+        for each in every:
+            own = tuple(shape) if each is every[-1] else (each.result.size,)
+            result = Tensor(self.name(), own, each.result.dtype)
+            read = [tensors[position] for position in each.inputs]
+            self._launch(f"{MARKER}_{each.name}", each.kernel, read, result)
+            tensors.append(result)
+        return tensors[-1]
+
+    def _launch(self, name: str, kernel: Ptx, inputs: Sequence[Tensor], result: Tensor) -> None:
+        names, types = commas(each.name for each in inputs), commas(each.type for each in inputs)
+        flags = [", ReadOnly"] * len(inputs) + [""]
+        bindings = commas(f"#hal.pipeline.binding<storage_buffer{each}>" for each in flags)
+        code = f'path = "{name}.ptx", data = {json.dumps(kernel.text(name))}'
+        call = f'hal.dispatch.extern "{name}"({names}) : ({types}) -> {result.type}'
+        with self.region(f"{result.name} = {call} count(%_: !hal.device) -> (index, index, index)"):
+            counts = commas(self.constant(count, "index") for count in (kernel.workgroups, 1, 1))
+            self.line(f"hal.return {counts} : index, index, index")
+        self.line(
+            f"layout(#hal.pipeline.layout<bindings = [{bindings}]>) "
+            'objects({#hal.executable.target<"cuda", "cuda-nvptx-fb"> ordinal(0) = '
+            f"[#hal.executable.object<{{{code}}}>]}}) "
+            f"<{{workgroup_size = [{kernel.threads} : index, 1 : index, 1 : index], "
+            f"workgroup_local_memory = {kernel.shared_bytes} : index}}>"
+        )

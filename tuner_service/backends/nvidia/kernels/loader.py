@@ -1,0 +1,186 @@
+"""One operand's way from global memory, through a swizzled tile, into MMA fragments."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+
+from .indexing import ONE, Form, Place, Sizes, View, combined, digits, extremes, merged, value
+from .ptx import VECTOR_BYTES, WARP, Condition, Int, Number, Ptx, vector
+
+FRAGMENT = 16
+"""Rows or columns of the result that one `ldmatrix` serves."""
+_BANK_CHUNKS = 8
+
+
+Copy = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Span:
+    """A workgroup's share of some loops, which are counted as one."""
+
+    loops: Sizes
+    start: Number
+    tile: int
+
+    @property
+    def total(self) -> int:
+        return prod(self.loops.values())
+
+    def holds(self, ptx: Ptx, own: Number, also: Condition) -> Condition:
+        """Whether that place in the tile comes before the loops' end."""
+        return ptx.below(self.start + own, self.total, also) if self.total % self.tile else also
+
+
+@dataclass(frozen=True)
+class Operand:
+    pointer: str
+    view: View
+    loops: Sizes
+    """All of the product's."""
+    group: Number
+    side: Span
+    depth: Span
+    along_k: bool
+    """Whether vectors run along the reduction."""
+
+
+class Loader:
+    """A thread keeps its places on the side of the tile, and its few places along K move on."""
+
+    def __init__(self, ptx: Ptx, operand: Operand, first_byte: int) -> None:
+        self._ptx, self._operand, self._first_byte = ptx, operand, first_byte
+        view, side, depth = operand.view, operand.side, operand.depth
+        rows, length = (side.tile, depth.tile) if operand.along_k else (depth.tile, side.tile)
+        self._chunks = across = length // view.lanes
+        if not operand.along_k:
+            across = min(across, max(ptx.threads // rows, 4))
+        self._row, self._chunk = ptx.thread // across, ptx.thread % across
+        words, self._masks = _guards(view, operand.loops)
+        self._forms = [view.offset, *words]
+        self._copies = []
+        self._odometers: dict[int, _Odometer] = {}
+        for row in range(0, rows, ptx.threads // across):
+            for chunk in range(0, self._chunks, across):
+                places = [(self._row, row), (self._chunk * view.lanes, chunk * view.lanes)]
+                beside, (own, ahead) = places if operand.along_k else reversed(places)
+                if ahead not in self._odometers:
+                    self._odometers[ahead] = _Odometer(ptx, depth, own + ahead, self._forms)
+                slot = self._slot(self._row, row, self._chunk, chunk)
+                self._copies.append((slot, self._fixed(*beside), ahead))
+
+    def copies(self, stage: Number, left: Int) -> Iterator[Copy]:
+        """Those of the next tile, to be written where they suit. `left` is what remains of K."""
+        now = {ahead: each.advance(left) for ahead, each in self._odometers.items()}
+        for slot, fixed, ahead in self._copies:
+            yield partial(self._copy, slot + stage, fixed, *now[ahead])
+
+    def fragments(self, first: Number, count: int, step: int, is_rhs: bool) -> list[Number]:
+        """Where each lane points `ldmatrix` for that MMA step, from row or column `first` on."""
+        lane = self._ptx.thread % WARP
+        halves = lane // 8 % 2, lane // 16
+        side, depth = reversed(halves) if is_rhs else halves
+        if self._operand.along_k:
+            row = first + side * 8 + lane % 8
+            return [self._slot(row, FRAGMENT * i, depth, 2 * step) for i in range(count)]
+        row = depth * 8 + lane % 8
+        return [self._slot(row, FRAGMENT * step, first // 8 + side, 2 * i) for i in range(count)]
+
+    def load(self, registers: Sequence[str], byte: Number) -> None:
+        turned = "" if self._operand.along_k else ".trans"
+        name = f"ldmatrix.sync.aligned.m8n8.x4{turned}.shared.b16"
+        self._ptx.do(name, vector(registers), self._ptx.in_shared(byte))
+
+    def _fixed(self, own: Number, further: int) -> list[Number]:
+        """What a place on the side adds to each form."""
+        side, operand = self._operand.side, self._operand
+        loops, position = merged(side.loops, self._forms), side.start + own
+        inner = list(loops)[-1:]
+        if inner and loops[inner[0]] % side.tile == 0:
+            place = digits(position, loops)
+            place[inner[0]] += further
+        else:
+            # Past the end the last ones are read again, and their sums are never stored.
+            last = side.total - (1 if operand.along_k else operand.view.lanes)
+            place = digits(self._ptx.number("min.u32", position + further, last), loops)
+        return [value(form, place | {"G": operand.group, ONE: 1}) for form in self._forms]
+
+    def _copy(self, byte: Number, fixed: list[Number], moving: list[Int], skip: str) -> None:
+        ptx, operand = self._ptx, self._operand
+        for one, other, mask in zip(fixed[1:], moving[1:], self._masks, strict=True):
+            outside = ptx.pure("and.b32", other + one, mask)
+            skip = ptx.pure("setp.ne.or.u32", outside, 0, skip, kind="p")
+        source = ptx.at(operand.pointer, moving[0] + fixed[0], operand.view.item_bytes)
+        ptx.do("cp.async.cg.shared.global", ptx.in_shared(byte), source, VECTOR_BYTES, skip)
+
+    def _slot(self, row: Number, rows_on: int, chunk: Number, chunks_on: int) -> Number:
+        """A chunk's byte in a stage. What is added has no bit in common with what it is added to."""
+        own = (row * self._chunks + (chunk ^ self._swizzle(row))) * VECTOR_BYTES
+        flipped = (chunks_on ^ self._swizzle(rows_on)) % _BANK_CHUNKS
+        further = rows_on * self._chunks + chunks_on - chunks_on % _BANK_CHUNKS
+        return (own ^ flipped * VECTOR_BYTES) + further * VECTOR_BYTES + self._first_byte
+
+    def _swizzle(self, row: Number) -> Number:
+        """A column of eight rows covers all banks, and so do four chunks of two rows."""
+        if self._chunks >= _BANK_CHUNKS:
+            return row // 2 % 4 + row % 2 * 4
+        return row // (_BANK_CHUNKS // self._chunks) % self._chunks
+
+
+class _Odometer:
+    """A place along K, and what it adds to some forms. It moves by additions with carries."""
+
+    def __init__(self, ptx: Ptx, depth: Span, own: Number, forms: Sequence[Form]) -> None:
+        self._ptx, self._forms = ptx, forms
+        self._own = own if depth.total % depth.tile else 0
+        self._loops = merged(depth.loops, forms)
+        self._step: Place = digits(depth.tile, self._loops)
+        start = digits(depth.start + own, self._loops)
+        self._digits = {name: ptx.variable(start[name]) for name in list(self._loops)[1:]}
+        self._values = [ptx.variable(value(form, start)) for form in forms]
+
+    def advance(self, left: Int) -> tuple[list[Int], str]:
+        """The values from before the move, and whether that place is past the end."""
+        ptx, names = self._ptx, list(self._loops)
+        before = [ptx.read(each) for each in self._values]
+        self._add([value(form, self._step) for form in self._forms], None)
+        carry = None
+        for outer, name in reversed(list(zip(names, names[1:], strict=False))):
+            digit, size = self._digits[name], self._loops[name]
+            if not (carry or self._step[name]):
+                continue
+            ptx.do("add.s32", digit, digit, self._step[name])
+            if carry:
+                ptx.do("add.s32", digit, digit, 1, when=carry)
+            carry = ptx.op("setp.ge.u32", digit, size, kind="p")
+            ptx.do("sub.s32", digit, digit, size, when=carry)
+            self._add([value(form, {outer: 1, name: -size}) for form in self._forms], carry)
+        return before, ptx.pure("setp.le.s32", left, self._own, kind="p")
+
+    def _add(self, amounts: Sequence[Number], when: str | None) -> None:
+        for variable, amount in zip(self._values, amounts, strict=True):
+            if amount:
+                self._ptx.do("add.s32", variable, variable, amount, when=when)
+
+
+def _guards(view: View, loops: Sizes) -> tuple[list[Form], list[int]]:
+    """The bounds as fields of a few words, with the masks of the bits that are set outside.
+
+    A word is linear in the loops too, so one addition and one test check all of its fields.
+    """
+    words: list[Form] = []
+    masks: list[int] = []
+    for form, size in view.bounds:
+        for margin in (form, combined((form, -1), ({ONE: size - 1}, 1))):
+            least, most = extremes(margin, loops)
+            if least >= 0:
+                continue
+            bits = max(most, -least - 1).bit_length()
+            if not masks or masks[-1].bit_length() + bits >= 32:
+                words.append({})
+                masks.append(0)
+            unit = 1 << masks[-1].bit_length()
+            words[-1] = combined((words[-1], 1), ({ONE: 2**bits - 1}, unit), (margin, -unit))
+            masks[-1] |= unit << bits
+    return words, masks

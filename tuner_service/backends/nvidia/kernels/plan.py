@@ -1,0 +1,103 @@
+"""How a computation meets the tensor cores: which operands are copied first, and the loops' order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import prod
+
+from tuner_service.problem.dtypes import BYTES
+
+from .computation import Computation, Product
+from .indexing import Sizes, run_length, vector_width
+from .ptx import VECTOR_BYTES
+
+SECTOR_BYTES = 32
+_PRODUCTS_PER_BYTE = 60
+"""What a card multiplies in the time in which it moves a byte."""
+_LAUNCH_BYTES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    computation: Computation
+    """On the operands as they are after their copies, and with loops that cover their padding."""
+    sources: tuple[int, int]
+    """Which operand gives the rows of the result's tiles, and which the columns."""
+    m: str
+    n: str
+    k: str
+    """Loops, the outermost first."""
+    along_k: tuple[bool, ...]
+    """For each operand, whether its vectors run along the reduction."""
+
+    @cached_property
+    def store_share(self) -> float:
+        """Of the sectors that a row of the result touches, how much it fills."""
+        first = self.computation.products[0]
+        view = self.computation.view(first, 2)
+        return min(run_length(first.sizes(self.n), view) * view.item_bytes / SECTOR_BYTES, 1)
+
+    @property
+    def sum_axes(self) -> Sizes:
+        """A layout for partial sums in which the columns lie side by side."""
+        first, result = self.computation.products[0], self.computation.arrays[2]
+        inner = [name for name in self.n if first.loops[name] > 1][-1:]
+        for axis in (axis for name in inner for axis, f in first.indices[2].items() if name in f):
+            result = result.ending_in(axis)
+        return result.axes
+
+
+def make_plan(given: Computation) -> Plan:
+    def cost(plan: Plan) -> float:
+        pairs = zip(given.arrays, plan.computation.arrays, strict=True)
+        moved = sum(
+            _LAUNCH_BYTES + old.bytes + 2 * new.bytes for old, new in pairs if old is not new
+        )
+        work = sum(prod(each.loops.values()) for each in plan.computation.products)
+        return moved + given.arrays[2].bytes / plan.store_share + work / _PRODUCTS_PER_BYTE
+
+    copied = (both for one in _with_copies(given, 0) for both in _with_copies(one, 1))
+    return min((plan for each in copied for plan in _plans(each)), key=cost)
+
+
+def with_copy(given: Computation, position: int, axis: str, loop: str) -> Computation:
+    """That operand has the axis last, and padded to whole vectors."""
+    array = given.arrays[position]
+    array = array.ending_in(axis, VECTOR_BYTES // BYTES[array.dtype])
+    return given.with_array(position, array).with_loop(loop, array.axes[axis])
+
+
+def _with_copies(given: Computation, position: int) -> Iterator[Computation]:
+    yield given
+    for axis, form in given.products[0].indices[position].items():
+        if axis != "G" and len(form) == 1:
+            yield with_copy(given, position, axis, *form)
+
+
+def _plans(computation: Computation) -> Iterator[Plan]:
+    first = computation.products[0]
+    lhs, rhs, result = (first.used_by(position) - {"G"} for position in range(3))
+
+    def ordered(loops: set[str], position: int) -> str:
+        index, axes = first.indices[position], computation.arrays[position].axes
+        return "".join(name for axis in axes for name in index[axis] if name in loops)
+
+    # `ldmatrix` transposes only 16-bit elements.
+    ways = (True, False) if BYTES[computation.arrays[0].dtype] == 2 else (True,)
+    for along_k in product(ways, repeat=2):
+        k = ordered(lhs & rhs, along_k.index(True) if any(along_k) else 0)
+        sides = [ordered(own & result, 2 if along_k[i] else i) for i, own in enumerate((lhs, rhs))]
+        summed = [each for each in computation.products if each.size(k)]
+        if all(
+            _has_vectors(computation, each, i, k if along_k[i] else sides[i])
+            for i in range(2)
+            for each in summed
+        ):
+            for rows, columns in ((0, 1), (1, 0)):
+                yield Plan(computation, (rows, columns), sides[rows], sides[columns], k, along_k)
+
+
+def _has_vectors(computation: Computation, each: Product, position: int, loops: str) -> bool:
+    view = computation.view(each, position)
+    return vector_width(each.sizes(loops), view) == view.lanes

@@ -1,0 +1,185 @@
+"""Writes one kernel as PTX text."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import gcd
+
+from tuner_service.compiler.text import commas
+
+WARP = 32
+VECTOR_BYTES = 16
+_REGISTERS = {"p": "pred", "rs": "b16", "r": "b32", "rd": "b64"}
+
+
+@dataclass(frozen=True)
+class Int:
+    """A 32-bit register plus a constant, which stays apart so that it can end up in an address."""
+
+    ptx: "Ptx"
+    register: str
+    constant: int = 0
+
+    def __str__(self) -> str:
+        if not self.constant:
+            return self.register
+        return self.ptx.pure("add.s32", self.register, self.constant)
+
+    def __add__(self, other: "Number") -> "Int":
+        if isinstance(other, int):
+            return Int(self.ptx, self.register, self.constant + other)
+        total = self.ptx.pure("add.s32", self.register, other.register)
+        return Int(self.ptx, total, self.constant + other.constant)
+
+    def __mul__(self, factor: int) -> "Number":
+        if factor in (0, 1):
+            return self if factor else 0
+        return self.ptx.number("mul.lo.s32", self.register, factor) + self.constant * factor
+
+    def __floordiv__(self, divisor: int) -> "Int":
+        if divisor.bit_count() > 1:
+            return self.ptx.number("div.u32", self, divisor)
+        return self.ptx.number("shr.u32", self, divisor.bit_length() - 1) if divisor > 1 else self
+
+    def __mod__(self, divisor: int) -> "Number":
+        if divisor.bit_count() > 1:
+            return self + self // divisor * -divisor
+        return self.ptx.number("and.b32", self, divisor - 1) if divisor > 1 else 0
+
+    def __xor__(self, other: "Number") -> "Int":
+        return self.ptx.number("xor.b32", self, other) if other else self
+
+    __radd__, __rxor__ = __add__, __xor__
+
+
+Number = int | Int
+Condition = str | None
+"""A predicate register, or None for what always holds."""
+
+
+def vector(registers: Sequence[object]) -> str:
+    return f"{{{commas(registers)}}}"
+
+
+def _operand(value: object) -> str:
+    return str((value + 2**31) % 2**32 - 2**31 if isinstance(value, int) else value)
+
+
+class Ptx:
+    """Its parameters are the inputs and then the result. Workgroups have one dimension."""
+
+    def __init__(self, inputs: int, threads: int) -> None:
+        self.threads = threads
+        self.workgroups = self.shared_bytes = 0
+        self._lines: list[str] = []
+        self._counts: Counter[str] = Counter()
+        self._known: dict[str, str] = {}
+        self.pointers = [
+            self.op("cvta.to.global.u64", self.op("ld.param.u64", f"[p{i}]", kind="rd"), kind="rd")
+            for i in range(inputs + 1)
+        ]
+        self.thread = self.number("mov.u32", "%tid.x")
+        self.shared = self.number("mov.u32", "shared")
+        self._workgroup = self.number("mov.u32", "%ctaid.x")
+
+    def new(self, kind: str = "r") -> str:
+        self._counts[kind] += 1
+        return f"%{kind}{self._counts[kind]}"
+
+    def do(self, name: str, *operands: object, when: Condition = None) -> None:
+        text = f"{name} {commas(map(_operand, operands))}".rstrip()
+        self._lines.append(f"@{when} {text};" if when else f"{text};")
+
+    def op(self, name: str, *operands: object, kind: str = "r") -> str:
+        self.do(name, result := self.new(kind), *operands)
+        return result
+
+    def pure(self, name: str, *operands: object, kind: str = "r") -> str:
+        """Written only once, so no operand may be a variable."""
+        key = f"{name} {commas(operands)}"
+        if key not in self._known:
+            self._known[key] = self.op(name, *operands, kind=kind)
+        return self._known[key]
+
+    def variable(self, start: object) -> str:
+        return self.op("mov.b32", start)
+
+    def read(self, variable: str) -> Int:
+        return Int(self, self.op("mov.b32", variable))
+
+    def below(self, value: Number, limit: int, also: Condition = None) -> str:
+        """From zero up to the limit."""
+        name, rest = ("setp.lt.and.u32", [also]) if also else ("setp.lt.u32", [])
+        return self.pure(name, value, limit, *rest, kind="p")
+
+    def at(self, pointer: str, offset: Number, item_bytes: int) -> str:
+        """An address in global memory."""
+        if isinstance(offset, int):
+            offset = self.number("mov.b32", offset)
+        # A far constant may have wrapped around in 32 bits, as its register may.
+        near = offset.constant if abs(offset.constant) < 2**20 else 0
+        address = self.pure("mad.wide.s32", offset + -near, item_bytes, pointer, kind="rd")
+        return f"[{address}+{near * item_bytes}]"
+
+    def in_shared(self, byte: Number) -> str:
+        address = self.shared + byte
+        return f"[{address.register}+{address.constant}]"
+
+    def reserve(self, shared_bytes: int) -> None:
+        self.shared_bytes = max(self.shared_bytes, shared_bytes)
+
+    def barrier(self) -> None:
+        self.do("bar.sync", 0)
+
+    @contextmanager
+    def loop(self, counter: str, above: int) -> Iterator[None]:
+        """Runs once, and again while the variable is above that number."""
+        label = self._label()
+        self._lines.append(f"{label}:")
+        yield
+        self.do("bra.uni", label, when=self.op("setp.gt.s32", counter, above, kind="p"))
+
+    def repeat(self, count: int, unrolled: int = 4) -> Iterator[Number]:
+        """`range(count)`, as a loop of the kernel if it is long."""
+        if count <= 2 * unrolled:
+            yield from range(count)
+            return
+        unrolled = gcd(count, unrolled)
+        left = self.variable(count)
+        with self.loop(left, 0):
+            done = self.read(left) * -1 + count
+            yield from (done + i for i in range(unrolled))
+            self.do("sub.s32", left, left, unrolled)
+
+    @contextmanager
+    def task(self, workgroups: int) -> Iterator[Int]:
+        """Code for so many further workgroups, which get their own numbers from zero."""
+        own, label, known = self._workgroup + -self.workgroups, self._label(), dict(self._known)
+        self.workgroups += workgroups
+        later = self.op("setp.ge.u32", self._workgroup, self.workgroups, kind="p")
+        self.do("bra.uni", label, when=later)
+        yield own
+        self.do("ret")
+        self._lines.append(f"{label}:")
+        self._known = known
+
+    def text(self, name: str) -> str:
+        parameters = commas(f".param .u64 p{i}" for i in range(len(self.pointers)))
+        head = [
+            ".version 7.5",
+            ".target sm_80",
+            ".address_size 64",
+            ".extern .shared .align 128 .b8 shared[];",
+            f".visible .entry {name}({parameters})",
+            f".maxntid {self.threads}, 1, 1",
+            "{",
+            *(f".reg .{t} %{kind}<{self._counts[kind] + 1}>;" for kind, t in _REGISTERS.items()),
+        ]
+        return "\n".join([*head, *self._lines, "ret;", "}", ""])
+
+    def _label(self) -> str:
+        return self.new("L").removeprefix("%")
+
+    def number(self, name: str, *operands: object) -> Int:
+        return Int(self, self.pure(name, *operands))
