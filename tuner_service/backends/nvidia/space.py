@@ -10,7 +10,7 @@ from ..gpu.card import Card
 from ..gpu.space import GpuSpace, make_space
 from .kernels.family import PIPELINES, Family
 
-_TURN = 3
+_TURN = 4
 """Of so many points in a row, the last is IREE's."""
 
 

@@ -145,7 +145,7 @@ def _sliding(root: Root, roles: str) -> Product:
 
 
 def _phases(forward: Root) -> list[Product]:
-    """A data gradient. Filter and result are indexed in place: nothing is flipped or interleaved."""
+    """A data gradient, indexed in place: no filter is flipped, and no result interleaved."""
     found = []
     for chosen in product(*(_columns(*each) for each in forward.spatial.items())):
         loops, indices = _channels(forward), _plain_indices()

@@ -110,7 +110,7 @@ class _Box:
             yield place, when, [ptx.in_shared(first + self._slot(along, i)) for i in range(width)]
 
     def _slot(self, name: str, at: Number) -> Number:
-        """The elements of a vector that was read lie far apart, so that its neighbours lie close."""
+        """A vector that was read is spread out, so that its neighbours lie close."""
         width = self.read_width if name == self._read_loop else 1
         return (at % width * (self.extents[name] // width) + at // width) * 4 * self._pitches[name]
 

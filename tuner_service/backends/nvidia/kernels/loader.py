@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from math import prod
 
 from .indexing import ONE, Form, Place, Sizes, View, combined, digits, extremes, merged, value
@@ -115,7 +116,7 @@ class Loader:
         ptx.do("cp.async.cg.shared.global", ptx.in_shared(byte), source, VECTOR_BYTES, skip)
 
     def _slot(self, row: Number, rows_on: int, chunk: Number, chunks_on: int) -> Number:
-        """A chunk's byte in a stage. What is added has no bit in common with what it is added to."""
+        """A chunk's byte in a stage. The constants share no bit with what they are added to."""
         own = (row * self._chunks + (chunk ^ self._swizzle(row))) * VECTOR_BYTES
         flipped = (chunks_on ^ self._swizzle(rows_on)) % _BANK_CHUNKS
         further = rows_on * self._chunks + chunks_on - chunks_on % _BANK_CHUNKS
@@ -146,7 +147,7 @@ class _Odometer:
         before = [ptx.read(each) for each in self._values]
         self._add([value(form, self._step) for form in self._forms], None)
         carry = None
-        for outer, name in reversed(list(zip(names, names[1:], strict=False))):
+        for outer, name in reversed(list(pairwise(names))):
             digit, size = self._digits[name], self._loops[name]
             if not (carry or self._step[name]):
                 continue

@@ -167,7 +167,7 @@ class _Workgroup:
         self._ptx.barrier()
 
     def _store(self, sums: Sums, output: Output) -> None:
-        """Through shared memory, as many rows at a time as fit, so that threads get whole vectors."""
+        """Through shared memory, as many rows at a time as fit, to give threads whole vectors."""
         ptx, tiling, lane = self._ptx, self._tiling, self._ptx.thread % WARP
         pitch = 4 * tiling.tile_n + 32
         count = len(sums)

@@ -1,4 +1,4 @@
-"""How a computation meets the tensor cores: which operands are copied first, and the loops' order."""
+"""How a computation meets the tensor cores: what is copied first, and the order of the loops."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How promising a point is: a weighted sum of estimated cycles. No weight is fitted to a card yet."""
+"""How promising a point is: a weighted sum of estimated cycles. The weights are not fitted."""
 
 from dataclasses import dataclass
 from functools import cached_property
