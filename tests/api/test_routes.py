@@ -54,7 +54,7 @@ def test_an_uploaded_file_is_read_and_can_be_submitted(http):
         ({"problems": [SMALL], "strategy": "luck"}, 422, "surrogate"),
         ({"problems": [SMALL], "split_k": 2}, 422, "wgrad"),
         ({"problems": [SMALL], "target": "\ud800"}, 422, "target"),
-        ({"problems": [SMALL], "target": "sm_80"}, 404, TARGET.id),
+        ({"problems": [SMALL], "target": "sm_8"}, 404, TARGET.id),
         ({"problems": [SMALL] * 10_001}, 422, "10000"),
         ({"problems": []}, 422, "problems"),
         ({}, 422, "`problems` or `text`"),

@@ -55,10 +55,9 @@ class Finder:
             if entries:
                 winners.load_entries(db, found.values())
             exact = {key for key, winner in found.items() if winner.target == target.id}
-            faulty = faults.of_defaults(
-                db, target, [c for k, c in unique.items() if k not in exact]
-            )
-            missing = [conv for key, conv in unique.items() if nearest and key not in found]
+            inexact = [conv for key, conv in unique.items() if key not in exact]
+            faulty = faults.of_defaults(db, target, inexact)
+            missing = [conv for conv in inexact if nearest and conv.key not in found]
             related = neighbours.having_family(db, target, missing)
             near = [(conv, neighbours.nearest(db, target, conv)) for conv in related[:MAX_ADAPTED]]
         warnings = []
@@ -67,10 +66,9 @@ class Finder:
                 f"{len(related) - MAX_ADAPTED} more misses have a neighbour, "
                 f"but one request adapts only {MAX_ADAPTED}"
             )
+        pairs = [(conv, winner) for conv, winner in near if winner]
         try:
-            guesses = self._adapt(
-                target, [(conv, winner) for conv, winner in near if winner], Pins(winograd=winograd)
-            )
+            guesses = self._adapt(target, pairs, Pins(winograd=winograd))
         except TunerError as error:
             guesses = {}
             warnings.append(f"no neighbour's config could be adapted: {error}")

@@ -56,9 +56,8 @@ class Service:
         with self._admitting() as db:
             batch_id = idempotency_key and batches.repeated(db, idempotency_key, digest)
             if not batch_id:
-                terms = Terms(
-                    targets.resolve_or_await(db, request.target), priority=request.priority
-                )
+                target = targets.resolve_or_await(db, request.target)
+                terms = Terms(target, priority=request.priority)
                 once = {"idempotency_key": idempotency_key or None, "request_digest": digest}
                 batch_id = submission.create(
                     db, self.queue, terms, read.asks, name=request.name, **once
