@@ -44,6 +44,10 @@ def test_an_accent_far_into_a_file():
     assert lines(b"line\n" * 50_000 + "Straße".encode("cp1252"))[-1] == "Straße"
 
 
+def test_a_run_of_nul_is_nothing():
+    assert lines(b"a\n" + bytes(2 * text.MAX_BLANK)) == ["a", ""]
+
+
 def test_blank_lines_count_against_the_others(monkeypatch):
     monkeypatch.setattr(text, "MAX_BLANK", 100)
     assert len(lines(b"a line\n\n \n" * 1000)) == 3000

@@ -14,7 +14,7 @@ Lines = Iterator[tuple[int, str]]
 SAMPLE = 8 * 2**20
 """How much of a stream decides its encoding."""
 MAX_LINE = 64 * 2**20
-MAX_BLANK = 4 * 2**20
+MAX_BLANK = 2 * 2**20
 """By how many characters blank lines may outweigh the others."""
 
 logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # It warns of every empty file.
@@ -52,10 +52,10 @@ def lines(stream: IO[bytes]) -> Lines:
     text = io.TextIOWrapper(buffer, start.original_encoding, "replace", newline)
     blank = 0
     for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
-        if (size := len(line)) > MAX_LINE:
+        if len(line) > MAX_LINE:
             raise UnreadableError(f"the line is over {MAX_LINE:,} characters", number)
-        line = line.replace("\0", "").rstrip("\r\n")
-        if (blank := blank + (size if not line or line.isspace() else -size)) > MAX_BLANK:
+        line = line.replace("\0", "")  # A crash leaves runs of them in a log.
+        if (blank := blank + (len(line) if line.isspace() else -len(line))) > MAX_BLANK:
             cause = f"blank lines outweigh the others by over the limit of {MAX_BLANK:,} characters"
             raise UnreadableError(cause, number)
-        yield number, line
+        yield number, line.rstrip("\r\n")

@@ -31,6 +31,11 @@ def test_bad_lines_stop_the_command_unless_skipped(tmp_path):
         assert f"{path}:3: -n" in done.stderr
 
 
+def test_a_name_is_printed_in_any_locale(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Straße" in tuner("problems", json.dumps(SMALL | {"name": "Straße"})).stdout
+
+
 def test_printing_commands():
     done = tuner("problems", "--miopen", LINE, SPLIT)
     assert read_one(done.stdout).conv == conv()

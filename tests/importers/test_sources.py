@@ -23,6 +23,8 @@ TEXTS = {
     "hlo": "x = f16[2,8,14,10] parameter(0)\nw = f16[12,4,3,3] parameter(1)\n"
     "y = f16[2,12,7,5] convolution(x, w), window={size=3x3 stride=2x2 pad=1_0x1_0},\n"
     "  dim_labels=bf01_oi01->bf01, feature_group_count=2",
+    "aten": "aten::conv2d '[[2,8,14,10],[12,4,3,3],[],[],[],[],[]]' '[c10::Half,c10::Half,,,,,]' "
+    "'[[1120,140,10,1],[36,9,3,1],[],[],[],[],[]]' '[,,,[2,2],[1,1],[1,1],2]'",
     "csv": "n,c,k,g,h,w,kernel,pad,stride,dtype,type\n2,8,12,2,14,10,3x3,1,2,half,conv",
 }
 ONNX = parser.parse_model(

@@ -69,6 +69,7 @@ def test_every_visible_sheet_is_read_and_errors_name_sheet_and_row():
     assert list(map(str, reading.errors + reading.warnings)) == [
         "net.xlsx[Two]:4: column Cout: must be a whole number, not '#REF!'",
         "net.xlsx[Three]:1: the header has no column for input_size, kernel_size",
+        "net.xlsx: skipped the hidden sheets: Old",
         "net.xlsx[Notes]: skipped: the sheet has no convolution",
     ]
     assert reading.errors[0].text == "1 | 3 | 10 | #REF! | 8 | bad"
@@ -79,6 +80,15 @@ def test_a_formula_gives_its_saved_value_and_never_a_default():
     assert "column Pad: its formula has no saved value" in cause(data)
     assert only(edited(data, b"<v/>", b"<v>1</v>")) == conv()
     assert only(edited(data, b'<c r="F2">', b'<c r="F2" t="str">')) == conv(padding=0)
+
+
+def test_thousands_are_read_in_text_and_never_in_numbers():
+    def data(channels):
+        return workbook(Layers=[HEADER, ["a", channels, *ROW[2:]]])
+
+    assert {only(data(text)).in_channels for text in ("2,048", "2.048", "2 048")} == {2048}
+    assert "can be 1 or 1000" in cause(data("1.000"))
+    assert "must be a whole number" in cause(data(2.048))
 
 
 def test_a_merged_cell_holds_for_all_its_rows():

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -49,6 +50,8 @@ def _app(arguments: list[str]) -> typer.Typer:
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last collections would walk every imported module.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A locale may lack the letters of users' names.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     try:
         _app(sys.argv[1:])(prog_name="tuner")
     except BrokenPipeError:

@@ -43,10 +43,13 @@ _BY_LINE = {
 }
 
 
-def check(source: Source) -> None:
+def check_start(source: Source) -> None:
     for start, cause in _BY_START.items():
         if re.match(start, source.head[:1000], re.DOTALL):
             raise UnreadableError(cause)
+
+
+def check_lines(source: Source) -> None:
     if any(map(_MLIR_LINE.match, source.head_lines)):
         raise UnreadableError(_MLIR)
 

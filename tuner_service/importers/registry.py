@@ -26,8 +26,10 @@ def read(source: Source, origin: str) -> Reading:
     collector = Collector(origin)
     try:
         source.check_size()
-        foreign.check(source)
+        foreign.check_start(source)
         chosen = next(each for each in (*FORMATS, log.FORMAT) if each.recognises(source))
+        if not chosen.isolated:
+            foreign.check_lines(source)
         chosen.read(source, collector)
         reading = collector.finish()
     except UnreadableError as error:

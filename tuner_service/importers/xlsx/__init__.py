@@ -12,7 +12,10 @@ from ..source import Source
 def _read(source: Source, collector: Collector) -> None:
     from .workbook import sheets  # Importing openpyxl takes longer than reading most sources.
 
-    for name, rows in sheets(source.readall()):
+    visible, hidden = sheets(source.readall())
+    if hidden:
+        collector.warn(None, f"skipped the hidden sheets: {', '.join(hidden)}")
+    for name, rows in visible.items():
         with collector.part(name, {n: " | ".join(row).strip("| ") for n, row in rows.items()}):
             taken = collector.taken
             _read_sheet(rows, collector)
@@ -22,7 +25,7 @@ def _read(source: Source, collector: Collector) -> None:
 
 def _read_sheet(rows: dict[int, list[str]], collector: Collector) -> None:
     lines = {number: _as_csv(row) for number, row in rows.items()}
-    head = [lines.get(number, "") for number in range(1, 200)]
+    head = [lines.get(number, "") for number in range(1, 100)]
     if (header := table.find_header(head)) and header.has_sizes:
         try:
             table.read(iter(lines.items()), header, collector)
@@ -37,7 +40,8 @@ def _as_csv(row: list[str]) -> str:
     if len(row) == 1:
         return row[0]  # Text that was pasted, and never split into columns.
     line = io.StringIO()
-    csv.writer(line, lineterminator="").writerow(row)
+    # As in a file of semicolons, a text such as 1.000 does not show which mark is the decimal one.
+    csv.writer(line, delimiter=";", lineterminator="").writerow(row)
     return line.getvalue()
 
 

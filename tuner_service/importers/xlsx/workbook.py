@@ -1,10 +1,9 @@
-"""A workbook's visible sheets, as the text that their cells show."""
+"""A workbook's sheets, as the text that their cells show."""
 
 import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
 from typing import Any
 
 import openpyxl
@@ -34,11 +33,12 @@ class _Budget:
             raise UnreadableError(f"the workbook is over the limit of {capacity.MAX_CELLS:,} cells")
 
 
-def sheets(data: bytes) -> list[tuple[str, Rows]]:
+def sheets(data: bytes) -> tuple[dict[str, Rows], list[str]]:
+    """The visible ones, and the names of the others."""
     try:
         _check_size(data)
         with warnings.catch_warnings(action="ignore"):  # Of styles and extensions that it drops.
-            return list(_sheets(data))
+            return _sheets(data)
     except UnreadableError:
         raise
     except Exception:  # A damaged part raises errors of many unrelated classes.
@@ -54,16 +54,16 @@ def _check_size(data: bytes) -> None:
         )
 
 
-def _sheets(data: bytes) -> Iterator[tuple[str, Rows]]:
+def _sheets(data: bytes) -> tuple[dict[str, Rows], list[str]]:
     # openpyxl gives either the saved values or the formulas.
     saved, written = (
         openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=only, keep_links=False)
         for only in (True, False)
     )
     budget = _Budget()
-    for sheet, formulas in zip(saved.worksheets, written.worksheets, strict=True):
-        if sheet.sheet_state == "visible":
-            yield sheet.title, _rows(sheet, formulas, budget)
+    hidden = [sheet.title for sheet in saved if sheet.sheet_state != "visible"]
+    visible = (sheet for sheet in saved if sheet.sheet_state == "visible")
+    return {sheet.title: _rows(sheet, written[sheet.title], budget) for sheet in visible}, hidden
 
 
 def _rows(sheet: Any, formulas: Any, budget: _Budget) -> Rows:
@@ -91,5 +91,6 @@ def _rows(sheet: Any, formulas: Any, budget: _Budget) -> Rows:
 
 def _text(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.15g}"  # As Excel shows it, without the noise of a computed value.
+        # As Excel shows it, without the noise of a computed value; and never like thousands.
+        return re.sub(r"\.\d{3}$", r"\g<0>0", f"{value:.15g}")
     return "" if value is None else " ".join(str(value).split())
