@@ -37,7 +37,17 @@ def join(high, low):
 
 def fused_multiply_add(a, b, c):
     """The product of two singles is exact in a double."""
-    return a.astype(np.float64) * b + c
+    return a.astype(np.promote_types(a.dtype, np.float64)) * b + c
+
+
+def round_directed(exact, format, towards: float):
+    """`towards` is 0 or an infinity. `exact` must be in a wider format."""
+    nearest = format.decode(format.encode(exact))
+    too_large = abs(nearest) > abs(exact)
+    too_small = abs(nearest) < abs(exact)
+    outwards = np.sign(exact) == np.sign(towards)
+    bits = format.encode(nearest)
+    return format.decode(bits + (too_small & outwards) - (too_large & ~outwards))
 
 
 def multiply_high(a, b):

@@ -80,7 +80,7 @@ def test_a_short_copy_fills_with_zeros_and_reads_no_further(source, words):
 
 
 @pytest.mark.parametrize(
-    "body", ["frob.b32 %r4, %r0;", "add.rz.f32 %r4, %r0, %r0;", "mov.u32 %r4, %clock;"]
+    "body", ["frob.b32 %r4, %r0;", "add.cc.u32 %r4, %r0, %r0;", "mov.u32 %r4, %clock;"]
 )
 def test_what_is_unknown_is_no_fault(body):
     with pytest.raises(NotImplementedError, match="unknown"):

@@ -3,6 +3,7 @@ import pytest
 
 from . import ARCHS
 from .direct import run_kernel
+from .kernels import ptx
 from .programs import SLOT, THREADS, WORKGROUPS, Program, compile_kernel
 
 
@@ -74,3 +75,21 @@ def test_registers_and_scratch_are_indexed_at_run_time(arch):
     values[thread, thread // THREADS] = -1
     expected = values[thread, thread % 16] + values[thread, thread // THREADS + 5]
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("rn", [1, 1, -1, -1]), ("rz", [0, 1, 0, -1]), ("rm", [0, 1, -1, -2]), ("rp", [1, 2, 0, -1])],
+)
+def test_directed_rounding(mode, expected):
+    """Each sum lies a quarter of a step from 2**23 + 1, or from its negative."""
+    base = 2**23 * np.array([1, 1, -1, -1])
+    data = np.zeros((4, 4), np.float32)
+    data[:, 0], data[:, 1] = base, [0.75, 1.25, -0.75, -1.25]
+    body = f"""
+        ld.global.v2.f32 {{%r4, %r5}}, [%rd1];
+        add.{mode}.f32 %r6, %r4, %r5;
+        st.global.f32 [%rd1], %r6;
+    """
+    run_kernel(ptx(body), "sm_80", [data], threads=4)
+    assert (data[:, 0] - base).tolist() == expected

@@ -92,6 +92,7 @@ INTEGER = {
     "bcnt": lambda a, addend: np.bitwise_count(a) + addend,
     "ffbh|flbit|clz|cls": first_bit_from_top,
     "ffbl|ff1|ctz": first_one_from_bottom,
+    "ff0": lambda a: first_one_from_bottom(~a),
     "perm": permute_bytes,
     "alignbit": lambda high, low, count: join(high, low) >> (count & 31),
     "alignbyte": lambda high, low, count: join(high, low) >> 8 * (count & 3),

@@ -74,13 +74,16 @@ def convert_and_pack(waves, ins, result, *sources):
     _write_pair(waves, result, ins.format, *values)
 
 
-@instruction("v_cvt_pk_?rtz_f16_f32")
+@instruction("[sv]_cvt_pk_?rtz_f16_f32")
 def truncate_and_pack(waves, ins, result, *sources):
-    def towards_zero(exact):
-        nearest = exact.astype(np.float16)
-        return np.where(abs(nearest) > abs(exact), np.nextafter(nearest, np.float16(0)), nearest)
+    halves = [numerics.round_directed(waves.read(each, F32), F16, 0) for each in sources]
+    _write_pair(waves, result, F16, *halves)
 
-    _write_pair(waves, result, F16, *(towards_zero(waves.read(each, F32)) for each in sources))
+
+@instruction("v_sat_pk_u8_i16")
+def saturate_to_bytes(waves, ins, result, source):
+    low, high = (ins.format.saturate(_part(waves, source, ins.formats[1], i)) for i in (0, 1))
+    write_result(waves, ins, result, low | high.astype(np.uint16) << 8, FORMATS["u16"])
 
 
 @instruction("v_ashr_pk_[iu]8_i32")

@@ -93,6 +93,12 @@ def with_short_constant(waves, ins, result, constant, *, operation):
         waves.write(result, ins.format, values * factor)
 
 
+@instruction("s_cmovk_i32")
+def move_short_constant_if(waves, ins, result, constant):
+    choices = _short_constant(waves, ins, constant), waves.read(result, ins.format)
+    waves.write(result, ins.format, np.where(waves.scc, *choices))
+
+
 @instruction("s_(?P<operation>min|max)_[iu]32")
 def extreme(waves, ins, result, *sources, operation):
     a, b = _sources(waves, ins, sources)

@@ -57,6 +57,7 @@ def move_word(waves, ins, result, source):
         move(waves, ins, result, source)
 
 
+@instruction("s_movrel(?P<which>s|d)_b(32|64)")
 @instruction("v_movrel(?P<which>s|d|sd)_b32")
 def move_relative(waves, ins, result, source, *, which):
     _move_relative(waves, ins, result, source, {"s": "SRC0", "d": "DST", "sd": "SRC0 DST"}[which])
@@ -70,8 +71,8 @@ def _move_relative(waves, ins, result, source, indexed: str) -> None:
             to.index += distance
         if "SRC0" in indexed:
             origin.index += distance
-        with waves.only(having_it[:, None]):
-            move(waves, ins, to, origin)
+        moved, kept = waves.read(origin, ins.format), waves.read(to, ins.format)
+        waves.write(to, ins.format, np.where(having_it[:, None], moved, kept))
 
 
 @instruction("s_set_gpr_idx_on")
@@ -79,6 +80,11 @@ def start_indexing(waves, ins):
     """gfx9's form of v_movrel. LLVM puts nothing but v_mov under it."""
     index, waves.indexed_operands = ins.rest.split(",", 1)
     waves.write_register(M0, waves.word(Operand(index)))
+
+
+@instruction("s_set_gpr_idx_idx")
+def change_index(waves, ins, index):
+    waves.write_register(M0, waves.word(index))
 
 
 @instruction("s_set_gpr_idx_off")

@@ -37,20 +37,35 @@ OPERATIONS = LOGIC | {
     "tanh": np.tanh,
 }
 INTEGER_ROUNDING = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+DIRECTIONS = {"rz": 0, "rm": -np.inf, "rp": np.inf}
 
 
-def clamped(ins, values):
+def _direction(ins) -> float | None:
+    return DIRECTIONS.get(ins.modifiers[0]) if ins.modifiers else None
+
+
+def read_source(threads, ins, name):
+    """Wider than its format, where the result must first be known more exactly."""
+    values = threads.read(name, ins.formats[-1])
+    if _direction(ins) is not None:
+        return values.astype(np.longdouble)
+    saturates = "sat" in ins.modifiers and ins.opcode != "cvt" and ins.format.is_signed
+    return numerics.widen(values) if saturates else values
+
+
+def finished(ins, values):
+    """Applies the modifiers that round and clamp."""
+    if (towards := _direction(ins)) is not None:
+        values = numerics.round_directed(values, getattr(ins.format, "half", ins.format), towards)
     if "relu" in ins.modifiers:
         return np.maximum(values, 0)
     return ins.format.saturate(values) if "sat" in ins.modifiers else values
 
 
-@instruction("|".join(OPERATIONS), "rn ftz approx full sat relu")
+@instruction("|".join(OPERATIONS), "rn rz rm rp ftz approx full sat relu")
 def calculate(threads, ins, result, *sources):
-    values = [threads.read(source, ins.format) for source in sources]
-    if "sat" in ins.modifiers and not ins.format.is_float:
-        values = map(numerics.widen, values)
-    threads.write(result, ins.format, clamped(ins, OPERATIONS[ins.opcode](*values)))
+    values = [read_source(threads, ins, source) for source in sources]
+    threads.write(result, ins.format, finished(ins, OPERATIONS[ins.opcode](*values)))
 
 
 @instruction("min|max", "ftz NaN relu")
@@ -58,20 +73,21 @@ def extreme(threads, ins, result, a, b):
     smaller, larger = (np.minimum, np.maximum) if "NaN" in ins.modifiers else (np.fmin, np.fmax)
     choose = smaller if ins.opcode == "min" else larger
     values = choose(threads.read(a, ins.format), threads.read(b, ins.format))
-    threads.write(result, ins.format, clamped(ins, values))
+    threads.write(result, ins.format, finished(ins, values))
 
 
-@instruction("mul|mad", "lo hi wide rn ftz")
+@instruction("mul|mad", "lo hi wide rn rz rm rp ftz")
 def multiply(threads, ins, result, a, b, addend=None):
     format = ins.format
-    a, b = threads.read(a, format), threads.read(b, format)
+    a, b = read_source(threads, ins, a), read_source(threads, ins, b)
     if "wide" in ins.modifiers:
         format = FORMATS[f"{a.dtype.kind}{2 * format.bits}"]
         a = numerics.widen(a)
     elif format.is_float and addend:
-        a = a.astype(np.float64)
+        raise NotImplementedError("mad for floats, where compilers use fma")
     values = numerics.multiply_high(a, b) if "hi" in ins.modifiers else a * b
-    threads.write(result, format, values + threads.read(addend, format) if addend else values)
+    values = values + threads.read(addend, format) if addend else values
+    threads.write(result, format, finished(ins, values))
 
 
 @instruction("mul24|mad24", "lo")
@@ -133,13 +149,14 @@ def set_number(threads, ins, result, a, b):
     threads.write(result, format, np.where(outcome, 1 if format.is_float else -1, 0))
 
 
-@instruction("cvt", " ".join([*INTEGER_ROUNDING, "rn rna ftz sat relu"]))
+@instruction("cvt", " ".join([*INTEGER_ROUNDING, *DIRECTIONS, "rn rna ftz sat relu"]))
 def convert(threads, ins, result, *sources):
     """Two sources fill a pair, the first its upper half."""
-    target, origin = ins.formats
-    values = threads.read(sources[0], origin)
+    target, values = ins.format, read_source(threads, ins, sources[0])
     if len(sources) == 2:
-        values = np.stack(np.broadcast_arrays(threads.read(sources[1], origin), values), axis=1)
+        values = np.stack(
+            np.broadcast_arrays(read_source(threads, ins, sources[1]), values), axis=1
+        )
     if target is FORMATS["tf32"]:
         bits = values.view(np.uint32)
         half = 0x1000 if "rna" in ins.modifiers else 0xFFF + (bits >> 13 & 1)
@@ -147,4 +164,4 @@ def convert(threads, ins, result, *sources):
     elif ins.modifiers and ins.modifiers[0] in INTEGER_ROUNDING:
         values = INTEGER_ROUNDING[ins.modifiers[0]](values)
         values = values if target.is_float else target.saturate(values)
-    threads.write_extended(result, target, clamped(ins, values))
+    threads.write_extended(result, target, finished(ins, values))
