@@ -64,9 +64,9 @@ class Service:
                 )
         batch = self.batch(batch_id)
         batch.skipped, batch.warnings = read.skipped, read.warnings
-        if batch.waiting_for_worker and not (target := self.target(batch.target)).model:
+        if batch.waiting_for_worker and not (bare := self.target(batch.target)).model:
             batch.warnings.append(
-                f"no worker for {target.arch} has started yet: the batch waits for the first"
+                f"no worker for {bare.arch} has started yet: the batch waits for the first"
             )
         return batch
 
