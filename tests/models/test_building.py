@@ -122,7 +122,6 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
         (lambda p: networks.network(p, batch="n"), (), "--dim n=SIZE"),
         (lambda p: p.write_bytes(b"\x08\x08junk"), (), "IREE cannot import it"),
         (networks.network, ("--", "--iree-hal-target-device=hip"), "choose with --device"),
-        (networks.network, ("--", "--mlir-print-ir-after-change"), "cannot be passed on"),
     ],
 )
 def test_a_bad_model_names_the_cause(tmp_path, make, arguments, cause):

@@ -12,12 +12,11 @@ from tuner_service.records import Target
 from tuner_service.text import decode
 
 _SPECS = ("--iree-codegen-tuning-spec-path", "--iree-codegen-transform-dialect-library")
-_PROOF = "that dump shows whether winners applied"
 _TAKEN = {
     "-o": "name the output with tuner's own -o",
     "--compile-to": "the whole compile is needed to see the winners applied",
     "--iree-preprocessing-transform-spec-filename": "IREE takes one, and the winners need it",
-    "--iree-hal-dump-executable-configurations-to": _PROOF,
+    "--iree-hal-dump-executable-configurations-to": "that dump shows whether winners applied",
 }
 
 
@@ -39,7 +38,7 @@ class UserFlags:
             if name in _TAKEN:
                 raise InputError(f"flag: {name} cannot be passed on: {_TAKEN[name]}")
             if name.startswith("--mlir-print-ir-"):
-                raise InputError(f"flag: {name} cannot be passed on: {_PROOF}")
+                continue  # The compiler's log is not shown, and the proof needs its own prints.
             if name in _SPECS:
                 path = Path(value.removesuffix("@__kernel_config"))
                 if not path.is_file():
