@@ -100,6 +100,11 @@ def test_a_continuation_after_any_word(line, mark):
         assert items(text) == items(line), text
 
 
+def test_lines_behind_a_second_prompt_or_a_quotation():
+    assert only("$ MIOpenDriver \\\n> conv -n 1 \\\n> -c 8 -k 8 -F 1 \\\n> conv.log") == only(B)
+    assert only("> MIOpenDriver conv -n 1 -c\n> 8 -k 8\n> -F 1") == only(B)
+
+
 def test_a_continuation_left_over():
     assert counts(f"{A} \\\n{B} \\\nconv -n 1 -c 8 -k 8 \\") == [1, 2]
 

@@ -46,8 +46,10 @@ _ONLY_PROGRAM = re.compile(
 )
 _FIGURE = r"[-+]?\d+(?:\.\d|\s*(?:[mun\xb5\u03bc]?s|%|x|[GT]F[Ll]\w+)(?!\w))"
 # Results follow a command as a figure with a point or a unit, or as any after a wide gap.
-_RESULTS = re.compile(rf"(?:[,:]?\s+|,)(?:[A-Za-z_]{{3,}}\s?[:=]\s*)?[(\[]?{_FIGURE}")
-_WIDE_RESULTS = re.compile(rf"{_RESULTS.pattern}|(?:\s\s|\t)\s*(?:[(\[]?[-+]?\d|[A-Z][A-Z./]+\b)")
+_RESULTS = re.compile(rf"(?<=\S)(?:[,:]?\s++|,)(?:[A-Za-z_]{{3,}}\s?[:=]\s*+)?[(\[]?{_FIGURE}")
+_WIDE_RESULTS = re.compile(
+    rf"{_RESULTS.pattern}|(?<=\S)(?:\s\s|\t)\s*+(?:[(\[]?[-+]?\d|[A-Z][A-Z./]+\b)"
+)
 _SIZES = re.compile(r"-(?:c|-in_channels)[ =]\d.{0,200}? -(?:[kH]|-in_h)[ =]\d")
 _ONLY_FLAGS = re.compile(
     r"\s*(?:-[nckHWyxpquvljmgF]|--(?:in|out|fil|pad|conv|dilation|group)_\w+)\s+\w+(?:\s+-|\s*$)"

@@ -16,6 +16,8 @@ _USUAL_WIDTHS = (79, 80, 99, 100, 119, 120, 132, 160)
 _REST = re.compile(
     r"\s*+(?:(?:[\w.]++\s++){0,2}-[^\s\d]|[-\w]++(?: \w++)?(?: -)?\s*$|(?:grouped_conv|-?\d+ -?\d))"
 )
+# A shell's second prompt or a mail's quotation, and no redirection.
+_QUOTED = re.compile(r"^(?:> ?)++(?=\s*+(?:-|[\w.]++ +[-\d]))")
 _NUMBERS = re.compile(r"[-\d\s]+(?:all)?")
 _FLAG = re.compile(r"(?<!\S)--?[^\s\d=-][^\s=]*")
 
@@ -26,6 +28,7 @@ def statements(lines: Lines) -> Lines:
     for number, line in lines:
         if not (bare := line.strip()) or bare.startswith(COMMENTS):
             continue
+        line = _QUOTED.sub("", line) if line[0] == ">" else line
         continued, marked = marked, bare.endswith(_MARKS)
         line = line.rstrip()[:-1] if marked else line
         if (continued or _REST.match(line)) and 0 < len(pending) <= capacity.MAX_COMMAND:

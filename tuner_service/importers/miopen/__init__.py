@@ -86,6 +86,8 @@ def _from_operation(words: list[str]) -> list[str]:
         named = word.startswith("conv") or OTHER_OPERATION.fullmatch(word)
         if named and words[i - 1] not in ("-m", "--mode"):
             return words[i:]
+    if any(word.startswith("--commands-file") for word in words):
+        raise OtherOperationError("--commands-file")
     raise InputError(f"the command names no convolution type: use {', '.join(DTYPES)}")
 
 
