@@ -46,12 +46,16 @@ def compile_product(arch, dtype, tile, warps, stages, *, k_last=True, masked=Tru
     arguments = {"a": factor, "b": factor, "c": total, "m": "i32", "n": "i32", "k": "i32"}
     constants = dict(zip(("TILE_M", "TILE_N", "TILE_K"), tile, strict=True))
     constants |= {"K_LAST": k_last, "MASKED": masked}
+    return compile_kernel(product, arch, arguments, constants, num_warps=warps, num_stages=stages)
+
+
+def compile_kernel(kernel, arch, arguments, constants, **options):
     aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(arguments))}
     source = ASTSource(
-        product, arguments | dict.fromkeys(constants, "constexpr"), constants, aligned
+        kernel, arguments | dict.fromkeys(constants, "constexpr"), constants, aligned
     )
     if arch.startswith("sm_"):
         target = GPUTarget("cuda", int(arch[3:]), 32)
     else:
         target = GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
-    return triton.compile(source, target, {"num_warps": warps, "num_stages": stages})
+    return triton.compile(source, target, options)
