@@ -25,12 +25,13 @@ from tests.emulator.triton_product import compile_product
 from tuner_service.backends import build, make_space, make_target
 from tuner_service.backends.nvidia.kernels.computation import of_problem
 from tuner_service.backends.nvidia.kernels.dispatches import dispatches
-from tuner_service.backends.nvidia.kernels.family import PIPELINES, as_point
+from tuner_service.backends.nvidia.kernels.family import PIPELINES, Family, as_point
 from tuner_service.compiler.emit import emit
 from tuner_service.records import Module
 
 TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
-ARCHS = ("sm_80", "sm_90")
+ARCHS = {"sm_80": 108, "sm_90": 132}
+"""With the multiprocessors of an A100 and an H100."""
 LEAST_SECTOR_USE, MOST_RATIO = 0.9, 1.5
 SAMPLE = 12
 """Workgroups of a grid that the emulator runs."""
@@ -125,13 +126,11 @@ def programs(conv, target, space, knobs):
 def report(name, arch, first, generated_only):
     """Prints a row, and returns the targets that it misses."""
     conv, target = LAYERS[name], make_target(arch)
-    space = make_space(conv, target)
+    space = Family(conv, target, ARCHS[arch], None) if generated_only else make_space(conv, target)
     listed = space.points[:first]
     ours = [knobs for knobs in listed if knobs["pipeline"] in PIPELINES]
     usage = [
-        assembled(ptx, arch)
-        for knobs in (ours if generated_only else listed)
-        for ptx in programs(conv, target, space, knobs)
+        assembled(ptx, arch) for knobs in listed for ptx in programs(conv, target, space, knobs)
     ]
     registers, local = max(each[0] for each in usage), sum(each[1] for each in usage)
     points = list(map(as_point, ours))
@@ -157,7 +156,7 @@ def main():
     parser.add_argument("--layers", nargs="+", choices=LAYERS, default=list(LAYERS))
     parser.add_argument("--archs", nargs="+", choices=ARCHS, default=ARCHS)
     parser.add_argument("--first", type=int, default=10, help="how many candidates")
-    parser.add_argument("--generated-only", action="store_true", help="skip IREE's among them")
+    parser.add_argument("--generated-only", action="store_true", help="leave out IREE's own")
     options = parser.parse_args()
     print("| Layer | Target | First candidate | Most registers | Spill and stack bytes ", end="")
     print("| Bank conflicts | Sector use | Others per MMA: worst / Triton's |")

@@ -60,6 +60,7 @@ class Loader:
         self._row, self._chunk = ptx.thread // across, ptx.thread % across
         words, self._masks = _guards(view, operand.loops)
         self._forms = [view.offset, *words]
+        self._anchors: dict[str, int] = {}
         self._copies = []
         self._odometers: dict[int, _Odometer] = {}
         for row in range(0, rows, ptx.threads // across):
@@ -108,12 +109,23 @@ class Loader:
         return [value(form, place | {"G": operand.group, ONE: 1}) for form in self._forms]
 
     def _copy(self, byte: Number, fixed: list[Number], moving: list[Int], skip: str) -> None:
-        ptx, operand = self._ptx, self._operand
-        for one, other, mask in zip(fixed[1:], moving[1:], self._masks, strict=True):
-            outside = ptx.pure("and.b32", other + one, mask)
-            skip = ptx.pure("setp.ne.or.u32", outside, 0, skip, kind="p")
-        source = ptx.at(operand.pointer, moving[0] + fixed[0], operand.view.item_bytes)
+        ptx = self._ptx
+        source = self._source(ptx.held(fixed[0]), moving[0])
+        if self._masks:
+            outside = ptx.pure("selp.b32", 1, 0, skip)
+            for one, other, mask in zip(fixed[1:], moving[1:], self._masks, strict=True):
+                outside = ptx.pure("or.b32", ptx.pure("and.b32", other + one, mask), outside)
+            skip = ptx.pure("setp.ne.u32", outside, 0, kind="p")
         ptx.do("cp.async.cg.shared.global", ptx.in_shared(byte), source, VECTOR_BYTES, skip)
+
+    def _source(self, fixed: Int, moving: Int) -> str:
+        """A copy at a known distance from an earlier one needs no register of its own."""
+        ptx, item_bytes = self._ptx, self._operand.view.item_bytes
+        address = self._operand.pointer
+        further = fixed.constant - self._anchors.setdefault(fixed.register, fixed.constant)
+        for offset in (moving, fixed + -further):
+            address = ptx.pure("mad.wide.s32", offset, item_bytes, address, kind="rd")
+        return ptx.at(address, further, item_bytes)
 
     def _slot(self, row: Number, rows_on: int, chunk: Number, chunks_on: int) -> Number:
         """A chunk's byte in a stage. The constants share no bit with what they are added to."""

@@ -102,7 +102,7 @@ class MultiplyPrior:
             "load_latency": waves * steps * _LOAD / (tiling.stages - 1.5),
             "barriers": waves * steps * _BARRIER,
             "start_and_end": waves * (2 * _LOAD + 20 * tiling.stages + m * n * 4 / tiling.threads),
-            "stores": rounds * m * n * item / _GLOBAL_RATE,
+            "stores": (rounds + waves) / 2 * m * n * item / _GLOBAL_RATE,
             "finish": (parts > 1)
             * (_LAUNCH + parts * (20 + 4 * result.size / chip.units / _GLOBAL_RATE)),
         }

@@ -108,6 +108,9 @@ class Ptx:
     def read(self, variable: str) -> Int:
         return Int(self, self.op("mov.b32", variable))
 
+    def held(self, number: Number) -> Int:
+        return self.number("mov.b32", number) if isinstance(number, int) else number
+
     def below(self, value: Number, limit: int, also: Condition = None) -> str:
         """From zero up to the limit."""
         name, rest = ("setp.lt.and.u32", [also]) if also else ("setp.lt.u32", [])
@@ -116,7 +119,7 @@ class Ptx:
     def at(self, pointer: str, offset: Number, item_bytes: int) -> str:
         """An address in global memory."""
         if isinstance(offset, int):
-            offset = self.number("mov.b32", offset)
+            return f"[{self.pure('add.s64', pointer, str(offset * item_bytes), kind='rd')}]"
         # A far constant may have wrapped around in 32 bits, as its register may.
         near = offset.constant if abs(offset.constant) < 2**20 else 0
         address = self.pure("mad.wide.s32", offset + -near, item_bytes, pointer, kind="rd")
