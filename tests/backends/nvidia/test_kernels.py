@@ -1,0 +1,126 @@
+"""The generated kernels, on the emulator and against the reference."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from tests.backends.gpu.random_problems import random_case
+from tests.backends.gpu.spaces import NCHW
+from tests.backends.nvidia.direct import assert_right
+from tests.backends.nvidia.problems import any_point, family_of, small
+from tests.problems import STEPS
+from tuner_service.backends.nvidia.kernels.computation import of_problem
+from tuner_service.backends.nvidia.kernels.depthwise import Patch
+from tuner_service.backends.nvidia.kernels.dispatches import dispatches
+from tuner_service.backends.nvidia.kernels.multiply import Tiling
+
+DIRECTIONS = ("fwd", "dgrad", "wgrad")
+HWIO = {"filter_layout": "HWIO"}
+DEPTHWISE = {"in_channels": 40, "out_channels": 40, "groups": 40}
+LINE = {"input_layout": "NWC", "filter_layout": "OWI", "output_layout": "NWC", "input_size": [37]}
+CUBE = {"input_layout": "NDHWC", "filter_layout": "DHWIO", "output_layout": "NDHWC"}
+FORMS = {
+    "bf16": {"dtype": "bf16", **HWIO},
+    "i8": {"dtype": "i8", "in_channels": 32},
+    "nchw": NCHW,
+    "stem": {"in_channels": 3, "kernel_size": 5, "stride": 2, "padding": 2},
+    "strided": {"stride": [2, 3], "dilation": [1, 2]},
+    "gaps": {"stride": 2, "kernel_size": 1, "padding": 0, "epilogue": ["bias"]},
+    "line": LINE | {"stride": 4, "kernel_size": 6},
+    "cube": CUBE | {"input_size": [3, 4, 5], "kernel_size": [2, 3, 2]},
+    "groups": {"groups": 2, "in_channels": 16, "out_channels": 10},
+    "depthwise": DEPTHWISE | {"stride": 2},
+    "tiny": {"batch": 1, "in_channels": 1, "out_channels": 1, "input_size": [1, 1]},
+}
+
+
+def names(problem, point):
+    return [each.name for each in dispatches(of_problem(problem), point)]
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_is_right_in_each_direction(form, direction):
+    problem = small(**FORMS[form], direction=direction)
+    assert_right(problem, any_point(problem, form))
+
+
+def test_random_problems_are_right_anywhere_in_their_spaces():
+    problems = (replace(random_case(seed)[2], input_ops=(), filter_ops=()) for seed in range(60))
+    covered = [p for p in problems if not p.blocks and family_of(p).points]
+    assert len(covered) > 30
+    for seed, problem in enumerate(covered):
+        assert_right(problem, any_point(problem, seed))
+
+
+@pytest.mark.parametrize(
+    "types",
+    [{"dtype": "bf16"}, {"output_dtype": "f32"}, {"dtype": "i8", "output_dtype": "i8"}]
+    + [{"dtype": "i8", "output_dtype": each} for each in ("i32", "f16")],
+    ids=str,
+)
+@pytest.mark.parametrize(("layout", "parts"), [({}, 1), (NCHW, 1), ({}, 2)])
+def test_every_step_runs_on_the_sums(types, layout, parts):
+    problem = small(**types, **layout, input_size=[4, 6], epilogue=STEPS[2:] + STEPS[:2])
+    assert_right(problem, Tiling(32, 32, 64, 1, 1, 2, parts, "rows"), real=False)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("parts", [3, 7])
+def test_a_split_may_have_short_and_empty_parts(direction, parts):
+    problem = small(direction=direction, stride=2, batch=5)
+    seen = assert_right(problem, Tiling(32, 32, 32, 2, 1, 3, parts, "columns"))
+    assert list(seen) == ["multiply", "finish"]
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("layout", [{}, HWIO], ids=str)
+def test_channels_last_needs_no_copy(direction, layout):
+    problem = small(**layout, direction=direction, stride=2, epilogue=["bias", "relu"])
+    assert names(problem, any_point(problem, 0, split_k=1)) == ["multiply"]
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize(
+    "shape", [(128, 128, 32, 2, 2), (64, 256, 64, 2, 4), (16, 32, 128, 1, 2), (32, 16, 32, 1, 1)]
+)
+def test_the_main_loop_has_no_bank_conflict_and_no_division(direction, shape):
+    problem, point = small(direction=direction), Tiling(*shape, 3, 1, "rows")
+    counters = assert_right(problem, point, counters=True)["multiply"]["counters"]
+    assert counters["main_loop"]["phases"] and not counters["main_loop"]["conflicts"]
+    [only] = dispatches(of_problem(problem), point)
+    loop = re.search(r"^(L\d+):\n(.*?)bra.uni \1;", only.kernel.text("k"), re.M | re.S)[2]
+    assert all(name in loop for name in ("cp.async.cg", "ldmatrix", "mma.sync"))
+    assert not re.search(r"\b(div|rem)\.", loop)
+
+
+def test_bounds_that_do_not_fit_one_word():
+    problem = small(batch=1, in_channels=8, out_channels=8, input_size=[2, 40000], stride=[1, 500])
+    assert_right(problem, Tiling(32, 32, 32, 1, 1, 3, 1, "rows"))
+
+
+@pytest.mark.parametrize("direction", ["fwd", "dgrad"])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "f32", "filter_layout": "HWIO"},
+        {"dtype": "i8", "kernel_size": 5, "stride": 2},
+        {"dtype": "bf16", "dilation": 2, "epilogue": ["bias", "residual", "relu"]},
+        NCHW | {"in_channels": 13, "out_channels": 13, "groups": 13},
+        CUBE | {"input_size": [3, 4, 5]},
+        LINE,
+    ],
+)
+def test_depthwise_kernels(direction, fields):
+    problem = small(**DEPTHWISE | fields, direction=direction)
+    point = any_point(problem, str(fields))
+    assert isinstance(point, Patch)
+    assert_right(problem, point)
+
+
+def test_a_depthwise_thread_moves_whole_vectors_and_loads_each_tap_once():
+    [only] = dispatches(of_problem(small(**DEPTHWISE)), Patch(2, 3, 8, 128))
+    text = only.kernel.text("k")
+    counts = [text.count(f"{name}.v4") for name in ("ld.global.nc", "st.global", "ld.shared")]
+    assert counts == [4 * 5, 2 * 3, 2 * 9]
