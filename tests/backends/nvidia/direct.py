@@ -1,5 +1,7 @@
 """Runs a point's kernels on the emulator in this process, with no compiler in between."""
 
+import re
+
 import numpy as np
 
 from tests.emulator.direct import run_kernel
@@ -8,23 +10,30 @@ from tuner_service.backends.nvidia.kernels.dispatches import dispatches
 from tuner_service.runner.cases import decode, encode, make_case
 
 
-def assert_right(conv, point, *, real=True, counters=False):
-    """Returns what the emulator saw of each dispatch, by its name."""
+def assert_right(conv, point, *, real=True, counters=False, shift=0):
+    """Returns what the emulator saw of each dispatch, by its name.
+
+    With `shift`, every tensor starts so many bytes past an aligned address.
+    """
     case = make_case(conv, real=real)
     pairs = zip(case.arguments, conv.arguments, strict=True)
     buffers, seen = [encode(values, dtype) for values, (_, dtype) in pairs], {}
     for each in dispatches(of_problem(conv), point):
         kernel, result = each.kernel, np.full(each.result.bytes, 0xFF, np.uint8)
+        moved = rf"\g<0>\nadd.s64 \1, \1, {shift};"
+        text = re.sub(r"ld.param.u64 (%rd\d+), .*;", moved, kernel.text(each.name))
+        arrays = [*(buffers[i].view(np.uint8).ravel() for i in each.inputs), result]
+        arrays = [np.pad(array, (shift, 0)) for array in arrays]
         seen[each.name] = run_kernel(
-            kernel.text(each.name).encode(),
+            text.encode(),
             "sm_90",
-            [*(buffers[position].copy() for position in each.inputs), result],
+            arrays,
             threads=kernel.threads,
             grid=kernel.workgroups,
             shared=kernel.shared_bytes,
             counters=counters,
         )
-        buffers.append(result)
+        buffers.append(arrays[-1][shift:].copy())
     wrong = case.mismatch(decode(buffers[-1], conv.output_dtype).reshape(case.expected.shape))
     assert wrong is None, (wrong, conv.to_json(), point)
     return seen

@@ -23,9 +23,9 @@ def best(problem, **wanted):
     return family.candidate(next(p for p in family.points if wanted.items() <= p.items()))
 
 
-def kernels(problem, candidate, source=None, arch="sm_90"):
+def kernels(problem, candidate, source=None, arch="sm_90", repeat=2):
     """It is right with each dispatch run twice. IREE's own kernels have an empty name."""
-    module = build(source or emit(problem), make_target(arch), candidate, repeat=2)
+    module = build(source or emit(problem), make_target(arch), candidate, repeat=repeat)
     assert isinstance(module, Module), module.message
     assert mismatches(arch, problem, module.vmfb) == [None]
     found = re.findall(rb"\.entry (?:tuned_[0-9a-f]+_(\w+))?", module.vmfb)
@@ -96,9 +96,13 @@ def _shifted(name, result, shape):
     kind, flat, wide = (shaped("tensor", s, "f16") for s in (shape, [size], [size + 3]))
     return f"""
     {result}_0 = tensor.collapse_shape {name} {axes} : {kind} into {flat}
-    {result}_1 = arith.constant dense<1.0> : {wide}
+    {result}_1 = arith.constant dense<-60000.0> : {wide}
     {result}_2 = tensor.insert_slice {result}_0 into {result}_1[3] [{size}] [1] : {flat} into {wide}
-    {result}_3 = util.optimization_barrier {result}_2 : {wide}
+    {result}_b = util.optimization_barrier {result}_2 : {wide}
+    {result}_3 = flow.dispatch.region -> ({wide}) {{
+      %same = arith.maximumf {result}_b, {result}_1 : {wide}
+      flow.return %same : {wide}
+    }}
     {result}_4 = tensor.extract_slice {result}_3[3] [{size}] [1] : {wide} to {flat}
     {result} = tensor.expand_shape {result}_4 {axes} output_shape {list(shape)} : {flat} into {kind}
     """
@@ -115,11 +119,11 @@ def test_tensors_that_are_parts_of_larger_ones_need_not_be_aligned(side):
     else:
         body, end = body + _shifted(last, "%y", y), end.replace(last, "%y")
     text = f"{head}\n{body}\n{end}}}"
-    assert "multiply" in kernels(problem, best(problem, split_k=1), text)
+    assert "multiply" in kernels(problem, best(problem, split_k=1), text, repeat=1)
 
 
 def test_a_constant_filter_is_copied_on_the_device():
-    problem = small(**NCHW)
+    problem = small(**NCHW, in_channels=5)
     head, _, rest = emit(problem).partition("\n")
     values = encode(make_case(problem, real=False).arguments[1], "f16")
     kind = shaped("tensor", values.shape, "f16")

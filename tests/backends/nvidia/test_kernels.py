@@ -95,6 +95,19 @@ def test_the_main_loop_has_no_bank_conflict_and_no_division(direction, shape):
     assert not re.search(r"\b(div|rem)\.", loop)
 
 
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ({"direction": "dgrad", "stride": 3, "kernel_size": 2, "dtype": "i8"}, {"split_k": 1}),
+        (NCHW | {"direction": "wgrad", "batch": 4}, {"split_k": 2}),
+        (DEPTHWISE, {}),
+    ],
+)
+def test_tensors_need_not_start_at_a_whole_vector(fields, wanted):
+    problem = small(**fields, epilogue=["bias", "residual"])
+    assert_right(problem, any_point(problem, 0, **wanted), shift=4)
+
+
 def test_bounds_that_do_not_fit_one_word():
     problem = small(batch=1, in_channels=8, out_channels=8, input_size=[2, 40000], stride=[1, 500])
     assert_right(problem, Tiling(32, 32, 32, 1, 1, 3, 1, "rows"))

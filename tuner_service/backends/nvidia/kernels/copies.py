@@ -13,7 +13,6 @@ from .indexing import (
     Index,
     Place,
     Sizes,
-    View,
     digits,
     forms_of,
     merged,
@@ -28,6 +27,8 @@ _THREADS = 256
 _RUN = 32
 """Elements in a row on either side: a whole sector even of bytes."""
 _BOX = 2048
+_BOX_OF_PARTS = 1024
+"""Smaller, since a thread has many parts to read."""
 
 
 def same_place(array: Array) -> Index:
@@ -36,89 +37,98 @@ def same_place(array: Array) -> Index:
 
 def copy_kernel(source: Array, loops: Sizes, output: Output) -> Ptx:
     """`loops` are the result's axes. The source is zero past the ends of its own."""
-    parts = source.axes.get(PART, 1)
-    view = source.view(same_place(source), loops | {PART: parts})
-    written = merged(loops, forms_of([view, *output.views])) or {"G": 1}
-    read = {name: written[name] for name in source.axes if name in written}
-    box = _Box(read, written, view, output)
     ptx = Ptx(len(output.views), _THREADS)
-    ptx.reserve(box.bytes)
-    counts = {name: tiles(size, box.extents[name]) for name, size in written.items()}
-    with ptx.task(prod(counts.values())) as workgroup:
-        corner = digits(workgroup, counts)
-        for place, present, slots in box.vectors(ptx, corner, read, box.read_width):
-            when = inside(ptx, view, place, present)
-            sums = load(ptx, ptx.pointers[0], view, place, len(slots), when)
-            for part in range(1, parts):
-                more = load(ptx, ptx.pointers[0], view, place | {PART: part}, len(slots), when)
-                pairs = zip(sums, more, strict=True)
-                sums = [add(ptx, *pair, output.sum_type) for pair in pairs]
-            for slot, item in zip(slots, sums, strict=True):
-                ptx.do("st.shared.b32", slot, item, when=present)
-        ptx.barrier()
-        for place, when, slots in box.vectors(ptx, corner, written, box.write_width):
-            items = [ptx.variable(0) for _ in slots]
-            for slot, item in zip(slots, items, strict=True):
-                ptx.do("ld.shared.b32", item, slot, when=when)
-            finish(ptx, output, place, list(written)[-1], items, when)
+    with ptx.if_unaligned():
+        _Copy(ptx, source, loops, output, vectors=False).write()
+    _Copy(ptx, source, loops, output, vectors=True).write()
     return ptx
 
 
-class _Box:
-    def __init__(self, read: Sizes, written: Sizes, view: View, output: Output) -> None:
-        self.extents = dict.fromkeys(written, 1)
-        self._grow(written, _RUN, 2)
-        self._grow(read, 2 * _RUN, 4)
-        self._grow(read, _BOX, 1)
-        self._read_loop = list(read)[-1]
-        self.read_width = self._width(read, view)
-        self.write_width = self._width(written, *output.views)
+class _Copy:
+    def __init__(
+        self, ptx: Ptx, source: Array, loops: Sizes, output: Output, *, vectors: bool
+    ) -> None:
+        self._ptx, self._output, self._parts = ptx, output, source.axes.get(PART, 1)
+        self._view = view = source.view(same_place(source), loops | {PART: self._parts})
+        self._written = written = merged(loops, forms_of([view, *output.views])) or {"G": 1}
+        self._read = read = {name: written[name] for name in source.axes if name in written}
+        self._box = box = _box(read, written, _BOX if self._parts == 1 else _BOX_OF_PARTS)
+        self._read_width = self._write_width = 1
+        if vectors:
+            # Over the loops as they were before the merge, since the views still name them all.
+            order = {name: loops[name] for name in source.axes if name != PART}
+            self._read_width = self._fitted(vector_width(order, view), read)
+            self._write_width = self._fitted(vector_width(loops, *output.views), written)
         # Odd pitches spread a column over the banks.
         self._pitches, pitch = {}, 1
         for name in reversed(written):
-            self._pitches[name], pitch = pitch, pitch * self.extents[name] | 1
-        self.bytes = 4 * pitch
+            self._pitches[name], pitch = pitch, pitch * box[name] | 1
+        ptx.reserve(4 * pitch)
 
-    def _grow(self, loops: Sizes, wanted: int, slack: int) -> None:
-        """Until it has so many elements. A loop is taken whole if that is not far too many."""
-        for name, size in reversed(loops.items()):
-            inner = list(loops)[list(loops).index(name) + 1 :]
-            counted = set(loops) - {name} if wanted == _BOX else inner
-            lacking = tiles(wanted, prod(self.extents[other] for other in counted))
-            if lacking > 1:
-                extent = size if size <= slack * lacking else min(power_of_two(lacking), size)
-                self.extents[name] = max(self.extents[name], extent)
+    def write(self) -> None:
+        ptx = self._ptx
+        counts = {name: tiles(size, self._box[name]) for name, size in self._written.items()}
+        with ptx.task(prod(counts.values())) as workgroup:
+            corner = digits(workgroup, counts)
+            for place, when, slots in self._turns(corner, self._read, self._read_width):
+                for slot, item in zip(slots, self._sums(place, len(slots), when), strict=True):
+                    ptx.do("st.shared.b32", slot, item, when=when)
+            ptx.barrier()
+            for place, when, slots in self._turns(corner, self._written, self._write_width):
+                items = [ptx.variable(0) for _ in slots]
+                for slot, item in zip(slots, items, strict=True):
+                    ptx.do("ld.shared.b32", item, slot, when=when)
+                finish(ptx, self._output, place, list(self._written)[-1], items, when)
 
-    def _width(self, loops: Sizes, *views: View) -> int:
+    def _sums(self, place: Place, width: int, when: Condition) -> list[str]:
+        ptx, view = self._ptx, self._view
+        when = inside(ptx, view, place, when)
+        sums = [ptx.variable(item) for item in load(ptx, ptx.pointers[0], view, place, width, when)]
+        for part in ptx.repeat(self._parts - 1, 8):
+            more = load(ptx, ptx.pointers[0], view, place | {PART: part + 1}, width, when)
+            for total, item in zip(sums, more, strict=True):
+                ptx.do("mov.b32", total, add(ptx, total, item, self._output.sum_type))
+        return sums
+
+    def _fitted(self, width: int, loops: Sizes) -> int:
         name = list(loops)[-1]
-        return gcd(vector_width({name: loops[name]}, *_on(views, loops)), self.extents[name])
+        return gcd(width, loops[name], self._box[name])
 
-    def vectors(
-        self, ptx: Ptx, corner: Place, loops: Sizes, width: int
+    def _turns(
+        self, corner: Place, loops: Sizes, width: int
     ) -> Iterator[tuple[Place, Condition, list[str]]]:
-        """Each of a thread's turns: where it is, whether that exists, and its shared addresses."""
-        extents, along = {name: self.extents[name] for name in loops}, list(loops)[-1]
-        count = prod(extents.values()) // width
-        for turn in ptx.repeat(tiles(count, _THREADS)):
+        """Each of a thread's vectors: where it is, whether it exists, and its shared addresses."""
+        ptx, box, along = self._ptx, {name: self._box[name] for name in loops}, list(loops)[-1]
+        count = prod(box.values()) // width
+        for turn in ptx.repeat(tiles(count, _THREADS), 4 if self._read_width > 1 else 2):
             position = ptx.thread + turn * _THREADS
             when = ptx.below(position, count) if count % _THREADS else None
-            local = digits(position * width, extents)
-            place = {name: corner[name] * extents[name] + at for name, at in local.items()}
+            local = digits(position * width, box)
+            place = {name: corner[name] * box[name] + at for name, at in local.items()}
             for name, size in loops.items():
-                when = ptx.below(place[name], size, when) if size % extents[name] else when
+                when = ptx.below(place[name], size, when) if size % box[name] else when
             first = sum((self._slot(name, at) for name, at in local.items()), 0)
             yield place, when, [ptx.in_shared(first + self._slot(along, i)) for i in range(width)]
 
     def _slot(self, name: str, at: Number) -> Number:
         """A vector that was read is spread out, so that its neighbours lie close."""
-        width = self.read_width if name == self._read_loop else 1
-        return (at % width * (self.extents[name] // width) + at // width) * 4 * self._pitches[name]
+        width = self._read_width if name == list(self._read)[-1] else 1
+        return (at % width * (self._box[name] // width) + at // width) * 4 * self._pitches[name]
 
 
-def _on(views: tuple[View, ...], loops: Sizes) -> list[View]:
-    """Without the loops that were merged into others."""
+def _box(read: Sizes, written: Sizes, wanted: int) -> Sizes:
+    """Runs that are long on both sides. A loop is taken whole if that is not far too much."""
+    box = dict.fromkeys(written, 1)
 
-    def kept(form: dict[str, int]) -> dict[str, int]:
-        return {name: c for name, c in form.items() if name in (*loops, PART)}
+    def grow(name: str, lacking: int, slack: int) -> None:
+        size = written[name]
+        if lacking > 1:
+            box[name] = max(box[name], size if size <= slack * lacking else power_of_two(lacking))
 
-    return [View(v.dtype, kept(v.offset), tuple((kept(f), n) for f, n in v.bounds)) for v in views]
+    for loops, run, slack in ((written, _RUN, 2), (read, 2 * _RUN, 4)):
+        for name in reversed(loops):
+            grow(name, run, slack)
+            run = tiles(run, box[name])
+    for name in reversed(read):
+        grow(name, tiles(wanted * box[name], prod(box.values())), 1)
+    return {name: min(extent, written[name]) for name, extent in box.items()}

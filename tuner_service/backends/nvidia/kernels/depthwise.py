@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from itertools import groupby, product
 from math import prod
 
-from tuner_service.problem.dtypes import BYTES, is_integer
+from tuner_service.problem.dtypes import BYTES
 
 from .computation import PART, Computation, Product
 from .copies import same_place
-from .epilogue import finish
+from .epilogue import finish, multiply_add
 from .indexing import ONE, Array, Place, View, digits, power_of_two, tiles, value, vector_width
 from .plan import with_copy
 from .ptx import Condition, Number, Ptx
+from .unaligned import sum_each_element
 from .values import access, inside, load
 
 _LINE_BYTES = 128
@@ -42,6 +43,8 @@ def groups_per_workgroup(computation: Computation) -> int:
 
 def depthwise_kernel(computation: Computation, patch: Patch) -> Ptx:
     ptx = Ptx(2 + len(computation.extras), patch.threads)
+    with ptx.if_unaligned():
+        sum_each_element(ptx, computation)
     groups = groups_per_workgroup(computation)
     across = groups // patch.thread_channels
     for each in computation.products:
@@ -124,7 +127,6 @@ def _sum_patch(
         )
         uses[spot].append((shift | tap, value(slots, tap), totals))
     start = value(slots, place | {"G": 0, ONE: 1})
-    name = "mad.lo.s32" if is_integer(source.dtype) else "fma.rn.f32"
     weights: dict[Number, list[str]] = {}
     for _, row in groupby(sorted(uses), lambda spot: spot[:-1]):
         loaded = {}
@@ -140,7 +142,7 @@ def _sum_patch(
                 if tap not in weights:
                     weights[tap] = taps.load(start + tap)
                 for total, item, weight in zip(totals, items, weights[tap], strict=True):
-                    ptx.do(name, total, item, weight, total)
+                    multiply_add(ptx, total, item, weight, computation.sum_type)
     output = computation.output(each.indices[2], each.loops)
     piece = min(vector_width(each.sizes("G"), *output.views), width)
     for shift, totals in zip(shifts, sums, strict=True):

@@ -45,6 +45,10 @@ def add(ptx: Ptx, one: str, other: str, dtype: str) -> str:
     return ptx.op(_BINARY["add", dtype], one, other)
 
 
+def multiply_add(ptx: Ptx, total: str, one: str, other: str, dtype: str) -> None:
+    ptx.do("fma.rn.f32" if dtype == "f32" else "mad.lo.s32", total, one, other, total)
+
+
 def _step(ptx: Ptx, step: Step, item: str, dtype: str) -> str:
     if step.value is not None:
         return _scale(ptx, item, step.value, dtype)

@@ -13,6 +13,7 @@ from .indexing import Place, digits, forms_of, merged, tiles, vector_width
 from .loader import FRAGMENT, Copy, Loader, Operand, Span
 from .plan import Plan
 from .ptx import WARP, Number, Ptx, vector
+from .unaligned import sum_each_element
 from .values import access
 
 STEP_BYTES = 32
@@ -59,6 +60,8 @@ def multiply_kernel(plan: Plan, tiling: Tiling) -> Ptx:
     computation = plan.computation
     ptx = Ptx(2 + len(computation.extras), tiling.threads)
     ptx.reserve(tiling.stages * tiling.stage_bytes(BYTES[computation.arrays[0].dtype]))
+    with ptx.if_unaligned():
+        sum_each_element(ptx, computation)
     for product in computation.products:
         counts = {
             "m": tiles(product.size(plan.m), tiling.tile_m),

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import gcd
 
 from tuner_service.compiler.text import commas
 
@@ -81,7 +80,7 @@ class Ptx:
         ]
         self.thread = self.number("mov.u32", "%tid.x")
         self.shared = self.number("mov.u32", "shared")
-        self._workgroup = self.number("mov.u32", "%ctaid.x")
+        self.workgroup = self.number("mov.u32", "%ctaid.x")
 
     def new(self, kind: str = "r") -> str:
         self._counts[kind] += 1
@@ -148,21 +147,37 @@ class Ptx:
         if count <= 2 * unrolled:
             yield from range(count)
             return
-        unrolled = gcd(count, unrolled)
-        left = self.variable(count)
-        with self.loop(left, 0):
+        left, rest = self.variable(count), count % unrolled
+        with self.loop(left, rest):
             done = self.read(left) * -1 + count
             yield from (done + i for i in range(unrolled))
             self.do("sub.s32", left, left, unrolled)
+        yield from range(count - rest, count)
 
     @contextmanager
     def task(self, workgroups: int) -> Iterator[Int]:
         """Code for so many further workgroups, which get their own numbers from zero."""
-        own, label, known = self._workgroup + -self.workgroups, self._label(), dict(self._known)
+        own = self.workgroup + -self.workgroups
         self.workgroups += workgroups
-        later = self.op("setp.ge.u32", self._workgroup, self.workgroups, kind="p")
-        self.do("bra.uni", label, when=later)
-        yield own
+        with self._unless(self.op("setp.ge.u32", self.workgroup, self.workgroups, kind="p")):
+            yield own
+
+    @contextmanager
+    def if_unaligned(self) -> Iterator[None]:
+        """Code that runs in place of all the rest if a tensor does not start at a whole vector."""
+        bits = "0"
+        for pointer in self.pointers:
+            bits = self.op("or.b32", self.op("cvt.u32.u64", pointer), bits)
+        rest = self.op("and.b32", bits, VECTOR_BYTES - 1)
+        with self._unless(self.op("setp.eq.u32", rest, 0, kind="p")):
+            yield
+        self.workgroups = 0
+
+    @contextmanager
+    def _unless(self, skipped: str) -> Iterator[None]:
+        label, known = self._label(), dict(self._known)
+        self.do("bra.uni", label, when=skipped)
+        yield
         self.do("ret")
         self._lines.append(f"{label}:")
         self._known = known

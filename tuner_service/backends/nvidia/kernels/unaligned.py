@@ -1,0 +1,40 @@
+"""The slow way, one element at a time, for a tensor that does not start at a whole vector.
+
+In a model, IREE hands over a slice of a flat tensor in place, whatever its offset.
+"""
+
+from math import prod
+
+from .computation import PART, Computation
+from .epilogue import finish, multiply_add
+from .indexing import digits
+from .ptx import Ptx
+from .values import inside, load
+
+
+def sum_each_element(ptx: Ptx, computation: Computation) -> None:
+    """The whole grid walks over the result. The first part of a split sum takes all of it."""
+    stride = ptx.number("mov.u32", "%nctaid.x") * ptx.threads
+    for each in computation.products:
+        kept = {name: size for name, size in each.loops.items() if name in each.used_by(2)}
+        summed = {name: size for name, size in each.loops.items() if name not in kept}
+        count, depth = prod(kept.values()), prod(summed.values())
+        left = ptx.variable(ptx.workgroup * -ptx.threads + count)
+        with ptx.loop(left, 0):
+            position = ptx.read(left) + ptx.thread * -1 + -1
+            place, present = digits(position, kept), ptx.below(position, count)
+            total, terms = ptx.variable(0), ptx.variable(depth - 1)
+            if depth:
+                with ptx.loop(terms, -1):
+                    here = place | digits(ptx.read(terms), summed)
+                    when = ptx.below(place.get(PART, 0), 1, present)
+                    views = [computation.view(each, i) for i in range(2)]
+                    [one], [other] = (
+                        load(ptx, pointer, view, here, 1, inside(ptx, view, here, when))
+                        for pointer, view in zip(ptx.pointers, views, strict=False)
+                    )
+                    multiply_add(ptx, total, one, other, computation.sum_type)
+                    ptx.do("sub.s32", terms, terms, 1)
+            output = computation.output(each.indices[2], each.loops)
+            finish(ptx, output, place, "G", [total], present)
+            ptx.do("sub.s32", left, left, stride)
