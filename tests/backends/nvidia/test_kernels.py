@@ -109,7 +109,9 @@ def test_tensors_need_not_start_at_a_whole_vector(fields, wanted):
 
 
 def test_bounds_that_do_not_fit_one_word():
-    problem = small(batch=1, in_channels=8, out_channels=8, input_size=[2, 40000], stride=[1, 500])
+    problem = small(
+        batch=1, in_channels=8, input_size=[2, 33000], stride=[1, 500], dilation=[1, 16000]
+    )
     assert_right(problem, Tiling(32, 32, 32, 1, 1, 3, 1, "rows"))
 
 

@@ -27,6 +27,7 @@ _THREADS = 256
 _RUN = 32
 """Elements in a row on either side: a whole sector even of bytes."""
 _BOX = 2048
+_LARGE_BOX = 8192
 _BOX_OF_PARTS = 1024
 """Smaller, since a thread has many parts to read."""
 
@@ -122,8 +123,9 @@ def _box(read: Sizes, written: Sizes, wanted: int) -> Sizes:
 
     def grow(name: str, lacking: int, slack: int) -> None:
         size = written[name]
+        whole = size <= slack * lacking and prod((box | {name: size}).values()) <= _LARGE_BOX
         if lacking > 1:
-            box[name] = max(box[name], size if size <= slack * lacking else power_of_two(lacking))
+            box[name] = max(box[name], size if whole else min(power_of_two(lacking), size))
 
     for loops, run, slack in ((written, _RUN, 2), (read, 2 * _RUN, 4)):
         for name in reversed(loops):
@@ -131,4 +133,4 @@ def _box(read: Sizes, written: Sizes, wanted: int) -> Sizes:
             run = tiles(run, box[name])
     for name in reversed(read):
         grow(name, tiles(wanted * box[name], prod(box.values())), 1)
-    return {name: min(extent, written[name]) for name, extent in box.items()}
+    return box

@@ -12,8 +12,13 @@ from tuner_service.records import Entry
 
 from .computation import Computation, of_root
 from .dispatches import Point, dispatches
+from .indexing import tiles
 from .pattern import Pattern
 from .ptx import Ptx
+
+_OPAQUE = "complex<f32>"
+"""For what only our kernels read. IREE would else try to run a constant filter's copy on the CPU
+while it compiles. With a type that it cannot evaluate, it runs once, when the module is loaded."""
 
 
 def root_entry(root: Root, point: Point) -> Entry:
@@ -47,8 +52,9 @@ class _Launcher(Replacement):
     ) -> Tensor:
         tensors, every = list(inputs), dispatches(computation, point)
         for each in every:
-            own = tuple(shape) if each is every[-1] else (each.result.size,)
-            result = Tensor(self.name(), own, each.result.dtype)
+            result = Tensor(self.name(), tuple(shape), each.result.dtype)
+            if each is not every[-1]:
+                result = Tensor(result.name, (tiles(each.result.bytes, 8),), _OPAQUE)
             read = [tensors[position] for position in each.inputs]
             self._launch(f"{MARKER}_{each.name}", each.kernel, read, result)
             tensors.append(result)

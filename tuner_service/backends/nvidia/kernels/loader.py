@@ -6,7 +6,8 @@ from functools import partial
 from itertools import pairwise
 from math import prod
 
-from .indexing import ONE, Form, Place, Sizes, View, combined, digits, extremes, merged, value
+from .guards import guards
+from .indexing import ONE, Form, Place, Sizes, View, digits, merged, value
 from .ptx import VECTOR_BYTES, WARP, Condition, Int, Number, Ptx, vector
 
 FRAGMENT = 16
@@ -58,8 +59,8 @@ class Loader:
         if not operand.along_k:
             across = min(across, max(ptx.threads // rows, 4))
         self._row, self._chunk = ptx.thread // across, ptx.thread % across
-        words, self._masks = _guards(view, operand.loops)
-        self._forms = [view.offset, *words]
+        self._guards = guards(view, operand.loops, depth.loops)
+        forms = [view.offset, *(guard.moving for guard in self._guards)]
         self._anchors: dict[str, int] = {}
         self._copies = []
         self._odometers: dict[int, _Odometer] = {}
@@ -68,7 +69,7 @@ class Loader:
                 places = [(self._row, row), (self._chunk * view.lanes, chunk * view.lanes)]
                 beside, (own, ahead) = places if operand.along_k else reversed(places)
                 if ahead not in self._odometers:
-                    self._odometers[ahead] = _Odometer(ptx, depth, own + ahead, self._forms)
+                    self._odometers[ahead] = _Odometer(ptx, depth, own + ahead, forms)
                 slot = self._slot(self._row, row, self._chunk, chunk)
                 self._copies.append((slot, self._fixed(*beside), ahead))
 
@@ -95,9 +96,9 @@ class Loader:
         self._ptx.do(name, vector(registers), self._ptx.in_shared(byte))
 
     def _fixed(self, own: Number, further: int) -> list[Number]:
-        """What a place on the side adds to each form."""
+        """What a place on the side adds to the offset and to each guard."""
         side, operand = self._operand.side, self._operand
-        loops, position = merged(side.loops, self._forms), side.start + own
+        loops, position = merged(side.loops, operand.view.forms), side.start + own
         inner = list(loops)[-1:]
         if inner and loops[inner[0]] % side.tile == 0:
             place = digits(position, loops)
@@ -106,15 +107,17 @@ class Loader:
             # Past the end the last ones are read again, and their sums are never stored.
             last = side.total - (1 if operand.along_k else operand.view.lanes)
             place = digits(self._ptx.number("min.u32", position + further, last), loops)
-        return [value(form, place | {"G": operand.group, ONE: 1}) for form in self._forms]
+        place |= {"G": operand.group, ONE: 1}
+        words = (guard.fixed(self._ptx, place) for guard in self._guards)
+        return [value(operand.view.offset, place), *words]
 
     def _copy(self, byte: Number, fixed: list[Number], moving: list[Int], skip: str) -> None:
         ptx = self._ptx
         source = self._source(ptx.held(fixed[0]), moving[0])
-        if self._masks:
+        if self._guards:
             outside = ptx.pure("selp.b32", 1, 0, skip)
-            for one, other, mask in zip(fixed[1:], moving[1:], self._masks, strict=True):
-                outside = ptx.pure("or.b32", ptx.pure("and.b32", other + one, mask), outside)
+            for one, other, guard in zip(fixed[1:], moving[1:], self._guards, strict=True):
+                outside = ptx.pure("or.b32", ptx.pure("and.b32", other + one, guard.mask), outside)
             skip = ptx.pure("setp.ne.u32", outside, 0, kind="p")
         ptx.do("cp.async.cg.shared.global", ptx.in_shared(byte), source, VECTOR_BYTES, skip)
 
@@ -175,25 +178,3 @@ class _Odometer:
         for variable, amount in zip(self._values, amounts, strict=True):
             if amount:
                 self._ptx.do("add.s32", variable, variable, amount, when=when)
-
-
-def _guards(view: View, loops: Sizes) -> tuple[list[Form], list[int]]:
-    """The bounds as fields of a few words, with the masks of the bits that are set outside.
-
-    A word is linear in the loops too, so one addition and one test check all of its fields.
-    """
-    words: list[Form] = []
-    masks: list[int] = []
-    for form, size in view.bounds:
-        for margin in (form, combined((form, -1), ({ONE: size - 1}, 1))):
-            least, most = extremes(margin, loops)
-            if least >= 0:
-                continue
-            bits = max(most, -least - 1).bit_length()
-            if not masks or masks[-1].bit_length() + bits >= 32:
-                words.append({})
-                masks.append(0)
-            unit = 1 << masks[-1].bit_length()
-            words[-1] = combined((words[-1], 1), ({ONE: 2**bits - 1}, unit), (margin, -unit))
-            masks[-1] |= unit << bits
-    return words, masks

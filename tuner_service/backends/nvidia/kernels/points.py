@@ -10,7 +10,7 @@ from tuner_service.problem.dtypes import BYTES
 from .computation import Computation
 from .depthwise import Patch, groups_per_workgroup, with_vectors
 from .dispatches import Point
-from .indexing import power_of_two, tiles
+from .indexing import extremes, power_of_two, tiles
 from .multiply import MMAS, Tiling
 from .plan import make_plan
 from .prior import Chip, MultiplyPrior, cost, depthwise_terms, patch_registers
@@ -23,8 +23,9 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 _MOST_SPLIT = 1024
 _MOST_WARPS = 8
 _MOST_COPIES = 16
-"""Of one thread for one tile. Each holds an address and its bounds in registers."""
-_MOST_REGISTERS = 200
+"""Of one thread for one tile."""
+_THREAD_REGISTERS = 255
+_PATCH_REGISTERS = 200
 _MOST_UNROLLED = 6000
 """Multiplications in a depthwise kernel's text."""
 _MOST_PRODUCTS = 64
@@ -50,7 +51,12 @@ def ranked(computation: Computation, chip: Chip, split_k: int | None) -> list[Po
 
 
 def _is_addressable(computation: Computation) -> bool:
-    return all(array.size < _MOST_ELEMENTS for array in computation.arrays)
+    """With the padding, since the parts of an offset are widened before they are added."""
+    offsets = (
+        (computation.view(p, i).offset, p.loops) for p in computation.products for i in range(3)
+    )
+    ends = (extremes(offset, loops) for offset, loops in offsets)
+    return all(max(most, 0) - min(least, 0) < _MOST_ELEMENTS for least, most in ends)
 
 
 def _is_depthwise(computation: Computation) -> bool:
@@ -73,7 +79,7 @@ def _patches(computation: Computation) -> Iterator[Patch]:
     for sizes in product(heights, widths, (lanes, lanes // 2, lanes // 4), (64, 128, 256)):
         patch = Patch(*sizes)
         if (
-            patch_registers(computation, patch) <= _MOST_REGISTERS
+            patch_registers(computation, patch) <= _PATCH_REGISTERS
             and taps * patch.thread_h * patch.thread_w * patch.thread_channels <= _MOST_UNROLLED
         ):
             yield patch
@@ -96,7 +102,8 @@ def _tilings(prior: MultiplyPrior, split_k: int | None) -> Iterator[Tiling]:
             for stages in range(2, min(tiles(steps, parts) + 1, 5) + 1):
                 for order in ("rows", "columns")[: 1 + (across > 1 and parts == 1)]:
                     tiling = Tiling(m, n, k, m // warp_m, n // warp_n, stages, parts, order)
-                    if stages * tiling.stage_bytes(prior.item_bytes) <= prior.chip.shared_bytes:
+                    fits = stages * tiling.stage_bytes(prior.item_bytes) <= prior.chip.shared_bytes
+                    if fits and prior.registers(tiling) <= _THREAD_REGISTERS:
                         yield tiling
 
 

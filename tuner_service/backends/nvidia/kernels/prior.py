@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 
 from tuner_service.problem.dtypes import BYTES
 
 from .computation import Computation
 from .depthwise import Patch, groups_per_workgroup
-from .indexing import tiles
+from .guards import guards
+from .indexing import merged, tiles
 from .multiply import Tiling
 from .plan import Plan
-from .ptx import WARP
+from .ptx import VECTOR_BYTES, WARP
 
 # Below one for what overlaps with the arithmetic.
 WEIGHTS = {
@@ -29,6 +30,7 @@ _SHARED_BYTES = dict.fromkeys(("sm_80", "sm_87"), 163 * _KB)
 _SHARED_BYTES |= dict.fromkeys(("sm_90", "sm_100", "sm_103", "sm_110"), 227 * _KB)
 _LEAST_SHARED_BYTES = 99 * _KB
 _REGISTERS = 65536
+_OTHER_REGISTERS = 39
 _SCHEDULERS = 4
 # Of one multiprocessor, in a cycle.
 _MMA_BYTES = 2048
@@ -77,6 +79,27 @@ class MultiplyPrior:
     def workgroups(self, tile_m: int, tile_n: int) -> list[int]:
         return [g * tiles(m, tile_m) * tiles(n, tile_n) for g, m, n, _ in self.shapes]
 
+    def registers(self, tiling: Tiling) -> int:
+        """Sums, two sets of fragments, and each copy's own address and guards."""
+        held = tiling.warp_m * tiling.warp_n // WARP + (tiling.warp_m + tiling.warp_n) // 2
+        for tile, (run, words) in zip((tiling.tile_m, tiling.tile_n), self._sides, strict=True):
+            copies = tile * tiling.tile_k * self.item_bytes // VECTOR_BYTES // tiling.threads
+            held += (2 if run % tile else 0) * copies + words * copies
+        return held + _OTHER_REGISTERS
+
+    @cached_property
+    def _sides(self) -> list[tuple[int, int]]:
+        """What divides the innermost loop of each side in all products, and its guards' words."""
+        plan, found = self.plan, []
+        for position, side in zip(plan.sources, (plan.m, plan.n), strict=True):
+            run = words = 0
+            for each in plan.computation.products:
+                view = plan.computation.view(each, position)
+                run = gcd(run, [1, *merged(each.sizes(side), view.forms).values()][-1])
+                words = max(words, len(guards(view, each.loops, each.sizes(plan.k))))
+            found.append((run, words))
+        return found
+
     def terms(self, tiling: Tiling) -> dict[str, float]:
         """For the busiest multiprocessor. Padding counts, since tiles and steps are rounded up."""
         m, n, parts, chip = tiling.tile_m, tiling.tile_n, tiling.split_k, self.chip
@@ -85,9 +108,7 @@ class MultiplyPrior:
         steps = sum(map(prod, zip(counts, lengths, strict=True))) / sum(counts)
         rounds = tiles(sum(counts) * parts, chip.units)
         stage, depth = tiling.stage_bytes(self.item_bytes), tiling.tile_k * self.item_bytes
-        registers = (
-            tiling.warp_m * tiling.warp_n // WARP + (tiling.warp_m + tiling.warp_n) // 2 + 48
-        )
+        registers = self.registers(tiling)
         resident = min(chip.resident(tiling.threads, registers, tiling.stages * stage), rounds)
         waves, turns = tiles(rounds, resident), max(rounds * steps, lengths[0])
         # A scheduler with one warp idles whenever that warp waits.
