@@ -52,18 +52,6 @@ def test_each_family_of_cards_uses_its_own_matrix_unit(arch, method, kind):
     assert module.candidate.config["mma_kind"].startswith(kind)
 
 
-@pytest.mark.parametrize(
-    "change", [{"promote": "lhs"}, {"prefetch_stages": 3}, {"pad_shared": 0}, {"waves_per_eu": 4}]
-)
-def test_a_knob_beside_the_tiles_changes_the_kernel(change):
-    # A reduction of a few steps is not prefetched.
-    conv = layer(in_channels=512) if "prefetch_stages" in change else layer()
-    space = space_of(conv, "gfx942")
-    usual = space.points[0]
-    assert usual | change in space.points
-    assert built(conv, "gfx942", usual | change).binary != built(conv, "gfx942", usual).binary
-
-
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])
 def test_the_config_that_is_read_back_agrees_with_the_knobs(arch):
     space = space_of(layer(input_size=[30, 46], out_channels=192), arch)

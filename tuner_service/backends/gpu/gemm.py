@@ -75,13 +75,14 @@ def as_written(dispatch: Dispatch) -> Gemm:
     )
 
 
-def implicit(dispatch: Dispatch) -> Gemm | None:
-    """The product that IREE makes of a convolution, unless it makes it wrongly."""
+def implicit(dispatch: Dispatch, even_if_wrong: bool = False) -> Gemm | None:
+    """The product that IREE makes of a convolution. Its parallel loops keep their places."""
     if dispatch.kind != "convolution" or not dispatch.dims["output_channel"]:
         return None
     x, w, y = ([list(map(str, loops_of(i))) for i in each.results] for each in dispatch.maps)
     scaled = list(map(str, scaled_loops(dispatch)))
-    if (nest := Nest(x, [axis[0] for axis in w], [axis[0] for axis in y], scaled)).mixes_sums:
+    nest = Nest(x, [axis[0] for axis in w], [axis[0] for axis in y], scaled)
+    if nest.mixes_sums and not even_if_wrong:
         return None
     if not (details := iree_codegen.get_igemm_generic_conv_details(dispatch.op)):
         return None

@@ -75,7 +75,8 @@ class OpSpace:
 
     def _add_default(self, dispatch: Dispatch, gpu: Gpu) -> None:
         """Word for word, since it may use what no other point does. Not if it meets a fault."""
-        if not (gemm := _default_view(dispatch)) or gemm.copies_taps:
+        gemm = implicit(dispatch) if uses_im2col(dispatch) else as_written(dispatch)
+        if not gemm or gemm.copies_taps:
             return
         config = self._reader.config(info := default_info(dispatch), gemm)
         knobs = {"pipeline": config["pipeline"], "method": _DEFAULT_METHOD}
@@ -89,10 +90,6 @@ class OpSpace:
         handicap = min((each.handicap for each in self.families), default=0) + _DEFAULT_HANDICAP
         family = Family(knobs, {}, np.zeros(1), lambda _: info, handicap=handicap)
         self._methods[_DEFAULT_METHOD] = family, gemm
-
-
-def _default_view(dispatch: Dispatch) -> Gemm | None:
-    return implicit(dispatch) if uses_im2col(dispatch) else as_written(dispatch)
 
 
 class GpuSpace:
@@ -114,8 +111,9 @@ class GpuSpace:
         except CompileError:
             return DEFAULT.config
         for dispatch in found[:1]:
-            if dispatch.default_lowering is not None and (gemm := _default_view(dispatch)):
-                return Reader().config(default_info(dispatch), gemm)
+            if dispatch.default_lowering is not None:
+                gemm = uses_im2col(dispatch) and implicit(dispatch, even_if_wrong=True)
+                return Reader().config(default_info(dispatch), gemm or as_written(dispatch))
         return DEFAULT.config
 
     def config(self, knobs: Knobs) -> dict[str, Any]:

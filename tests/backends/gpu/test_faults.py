@@ -1,0 +1,97 @@
+"""IREE's faults. Where one is no longer there, its test fails and the way round it can go."""
+
+import pytest
+from iree.compiler import ir
+from iree.compiler.dialects import linalg
+
+from tests.backends.gpu.random_problems import random_case
+from tests.backends.gpu.running import mismatches
+from tests.backends.gpu.spaces import NCHW, built, first, layer, space_of
+from tuner_service.backends import backend_of, build, make_target
+from tuner_service.backends.gpu import faults
+from tuner_service.backends.gpu.nest import preprocessed
+from tuner_service.compiler.emit import emit, roots
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.records import DEFAULT
+
+SMALL = {"in_channels": 16, "out_channels": 32, "input_size": [4, 16]}
+POINTWISE = {"kernel_size": 1, "padding": 0}
+DILATED = {"batch": 1, "in_channels": 1, "kernel_size": [2, 8], "dilation": 2, "padding": 0}
+
+
+def fault(problem, arch):
+    return backend_of(target := make_target(arch)).default_fault(problem, target)
+
+
+@pytest.mark.parametrize(
+    ("arch", "fields", "method", "reason"),
+    [
+        ("sm_90", NCHW | POINTWISE, "matmul", faults.TRANSPOSED),
+        ("sm_80", POINTWISE | {"direction": "wgrad"}, "matmul", faults.TRANSPOSED),
+        ("sm_90", NCHW | {"filter_layout": "OHWI"}, "igemm", faults.MIXED_SUMS),
+        ("gfx1100", {"filter_layout": "OHIW"}, "igemm", faults.MIXED_SUMS),
+        ("gfx942", NCHW | {"direction": "dgrad"}, "igemm", faults.MIXED_SUMS),
+        ("sm_80", NCHW | DILATED | {"input_size": [6, 46]}, "igemm", faults.SKIPPED_DILATION),
+    ],
+)
+def test_the_default_is_wrong_and_the_matrix_unit_is_still_used(arch, fields, method, reason):
+    problem = layer(**SMALL | fields)
+    default = build(emit(problem), make_target(arch), DEFAULT)
+    ours = built(problem, arch, first(space_of(problem, arch), method=method))
+    theirs, wrong = mismatches(arch, problem, default.vmfb, ours.vmfb)
+    assert "elements are wrong" in (theirs or "IREE has mended it")
+    assert wrong is None
+    assert fault(problem, arch) == reason
+
+
+@pytest.mark.parametrize("arch", ["sm_70", "sm_75"])
+def test_f16_compiles_only_without_the_matrix_unit(arch):
+    problem = layer(**SMALL)
+    assert build(emit(problem), make_target(arch), DEFAULT).status == "compile_error"
+    assert fault(problem, arch) == faults.MISSING_MMA
+    space = space_of(problem, arch)
+    assert {knobs["method"] for knobs in space.points} == {"shared", "threads"}
+    built(problem, arch, space.points[0])
+
+
+@pytest.mark.parametrize(
+    ("arch", "fields"),
+    [
+        ("sm_90", {}),
+        ("sm_90", NCHW),
+        ("sm_90", NCHW | {"direction": "dgrad"}),
+        ("sm_90", NCHW | POINTWISE | {"dtype": "f32"}),
+        ("sm_75", {"dtype": "f32"}),
+        ("gfx942", NCHW | POINTWISE),
+        ("gfx942", {"filter_layout": "HWIO", "direction": "wgrad"}),
+    ],
+)
+def test_a_right_default_is_not_accused(arch, fields):
+    assert not fault(layer(**fields), arch)
+
+
+def test_a_transposed_result_keeps_mma_sync_from_the_direct_method():
+    def methods(arch):
+        return {knobs["method"] for knobs in space_of(layer(**NCHW | SMALL), arch).points}
+
+    assert methods("gfx942") - methods("sm_80") == {"direct"}
+
+
+def test_the_filters_that_turbine_s_pipeline_moves_are_foreseen():
+    target = make_target("gfx942")
+    problems = [random_case(seed)[2] for seed in range(100)]
+    problems.append(layer(**POINTWISE, direction="dgrad", in_channels=384, out_channels=384))
+    problems = [problem for problem in problems if len(roots(problem)) == 1]
+    source = "".join(emit(each).replace("@main", f"@f{i}") for i, each in enumerate(problems))
+    text = run_compiler([*target.flags, "--compile-to=preprocessing"], source=source)
+    module, seen = ir.Module.parse(text, ir.Context()), set()
+
+    def visit(op):
+        if op.name.startswith("linalg.") and op.results and len(op.operands) == 3:
+            seen.add((*map(str, linalg.get_indexing_maps(op)), tuple(op.operands[1].type.shape)))
+        return ir.WalkResult.ADVANCE
+
+    module.operation.walk(visit)
+    ops = [(root, preprocessed(root, target)) for each in problems for root in roots(each)]
+    assert sum(before != after for before, after in ops) >= 5
+    assert not [op for _, op in ops if (*op.maps, op.shapes[1]) not in seen]

@@ -1,0 +1,14 @@
+"""A few of each kind of what benchmarks/gpu_random.py runs, with fewer candidates."""
+
+import pytest
+
+from tests.backends.gpu.random_jobs import run_job
+from tests.backends.gpu.random_problems import KINDS, random_case
+
+
+@pytest.mark.parametrize("seed", range(4, 4 + 2 * len(KINDS)))
+def test_a_job_ends_with_flags_that_build_a_right_kernel(seed):
+    arch, _, conv = random_case(seed)
+    outcome = run_job(arch, conv, count=3)
+    assert not outcome["misses"], conv.to_json()
+    assert not outcome["unbuilt"]
