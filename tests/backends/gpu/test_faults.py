@@ -31,10 +31,23 @@ def fault(problem, arch):
         ("sm_90", NCHW | {"filter_layout": "OHWI"}, "igemm", faults.MIXED_SUMS),
         ("gfx1100", {"filter_layout": "OHIW"}, "igemm", faults.MIXED_SUMS),
         ("gfx942", NCHW | {"direction": "dgrad"}, "igemm", faults.MIXED_SUMS),
-        ("sm_80", NCHW | DILATED | {"input_size": [6, 46]}, "igemm", faults.SKIPPED_DILATION),
+        ("sm_80", NCHW | DILATED | {"input_size": [6, 46]}, "threads", faults.SKIPPED_DILATION),
+        ("gfx1201", {"kernel_size": 1}, "matmul", faults.STRANDED_PADDING),
+        (
+            "sm_80",
+            NCHW | {"kernel_size": 1, "groups": 16, "out_channels": 16},
+            "rewritten",
+            faults.STRANDED_PADDING,
+        ),
+        (
+            "gfx942",
+            {"kernel_size": 1, "in_channels": 1, "out_channels": 1},
+            "rewritten",
+            faults.STRANDED_PADDING,
+        ),
     ],
 )
-def test_the_default_is_wrong_and_the_matrix_unit_is_still_used(arch, fields, method, reason):
+def test_the_default_is_wrong_and_a_candidate_right(arch, fields, method, reason):
     problem = layer(**SMALL | fields)
     default = build(emit(problem), make_target(arch), DEFAULT)
     ours = built(problem, arch, first(space_of(problem, arch), method=method))
@@ -52,6 +65,15 @@ def test_f16_compiles_only_without_the_matrix_unit(arch):
     space = space_of(problem, arch)
     assert {knobs["method"] for knobs in space.points} == {"shared", "threads"}
     built(problem, arch, space.points[0])
+
+
+def test_a_space_is_listed_where_the_compiler_crashes_on_its_default():
+    problem = layer(**POINTWISE, batch=1, in_channels=128, input_size=[1, 8])
+    assert "SIGFPE" in build(emit(problem), make_target("gfx950"), DEFAULT).message
+    assert fault(problem, "gfx950") == faults.SKINNY_CRASH
+    space = space_of(problem, "gfx950")
+    assert space.default_config == DEFAULT.config
+    assert mismatches("gfx950", problem, built(problem, "gfx950", space.points[0]).vmfb) == [None]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_only_gfx950_loads_straight_into_shared_memory():
     "change", [{"promote": "lhs"}, {"prefetch_stages": 3}, {"pad_shared": 0}, {"waves_per_eu": 4}]
 )
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
-    problem = layer(batch=16, in_channels=256)
+    problem = layer(batch=16, in_channels=256, out_channels=512)
     knobs = first(space_of(problem, "gfx942"), method="igemm", **USUAL | change)
     assert built(problem, "gfx942", knobs).binary != built(problem, "gfx942", knobs | USUAL).binary
 

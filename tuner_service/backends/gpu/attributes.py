@@ -94,12 +94,7 @@ class Reader:
     def config(self, info: Any, gemm: Gemm) -> dict[str, Any]:
         """`gemm` names the M and N loops of the config."""
         (pipeline, threads), lowering = self._launch(info.translation_info), info.lowering_config
-        config: dict[str, Any] = {
-            "pipeline": pipeline,
-            **dict.fromkeys(("workgroup", "reduction", "subgroup"), []),  # noqa: RUF024
-            **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
-            "workgroup_size": list(threads),
-        }
+        config = blank_config(pipeline, threads)
         if not isinstance(lowering, iree_gpu.LoweringConfigAttr):
             return config | unbound.tile_levels(lowering)
         fields = lowering.attributes
@@ -121,6 +116,15 @@ class Reader:
                     // (_over(config["subgroup"], loops) * unit)
                 )
         return config
+
+
+def blank_config(pipeline: str, threads: Sequence[int]) -> dict[str, Any]:
+    return {
+        "pipeline": pipeline,
+        **{name: [] for name in ("workgroup", "reduction", "subgroup")},
+        **dict.fromkeys(("subgroup_m_count", "subgroup_n_count", "mma_kind")),
+        "workgroup_size": list(threads),
+    }
 
 
 def default_info(dispatch: Dispatch) -> Any:

@@ -21,12 +21,16 @@ class Card:
     thread_registers: int = 256
     im2col: bool = True
     """Whether IREE can lower a convolution as an implicit GEMM."""
+    fuses_padding: bool = True
+    """Whether its baseline flags do."""
     mma_types: tuple[str, ...] = ()
     """The operand types for which IREE takes a matrix unit."""
     mma_missing: bool = False
     """The card lacks the intrinsics that IREE gives it."""
     mma_sync: bool = False
     """Its intrinsics start from zeros alone, and IREE stores their transposed sums wrongly."""
+    skinny_crash: bool = False
+    """IREE dies while it picks a sparse intrinsic for a product with few rows."""
     levers: tuple[Lever, ...] = ()
     """The knobs that IREE heeds only on some cards."""
     splits: tuple[Direction, ...] = ("wgrad",)

@@ -8,13 +8,16 @@ from tuner_service.problem import Conv
 from tuner_service.records import Target
 
 from .card import Card
-from .nest import Nest, is_irregular, preprocessed
+from .nest import Nest, preprocessed, strands_padding
 
 MISSING_MMA = "IREE picks a matrix instruction that this architecture lacks"
 MIXED_SUMS = "IREE's im2col sums in one order for the input and in another for the filter"
 TRANSPOSED = "IREE swaps two of mma.sync's sums when the result is transposed"
 SKIPPED_DILATION = "IREE's im2col may read the taps of a dilated filter as neighbours"
+STRANDED_PADDING = "IREE ignores the low padding of a 1x1 when it copies the input"
+SKINNY_CRASH = "IREE's compiler crashes on a product with few rows"
 _SKINNY, _WIDE = 4, 64
+_SPARSE_ROWS, _SPARSE_DEPTH = 8, 128
 
 
 def default_fault(conv: Conv, target: Target, card: Card) -> str:
@@ -23,21 +26,31 @@ def default_fault(conv: Conv, target: Target, card: Card) -> str:
 
 
 def _fault(root: Root, card: Card) -> str:
+    if strands_padding(root):
+        return STRANDED_PADDING
     if not _takes_matrix_unit(root, card):
         return ""
     if card.mma_missing:
         return MISSING_MMA
     if (nest := Nest.of(root)).mixes_sums:
         return MIXED_SUMS
+    if card.skinny_crash and _is_sparse(root, nest):
+        return SKINNY_CRASH
     if nest.skips_dilation:
         return SKIPPED_DILATION
     return TRANSPOSED if card.mma_sync and nest.is_transposed else ""
 
 
+def _is_sparse(root: Root, nest: Nest) -> bool:
+    rows, depth = (prod(root.loops[i] for i in loops) for loops in (nest.sides[0], nest.channels))
+    halves = root.dtypes[0] in ("f16", "bf16")
+    return halves and not nest.windows and rows <= _SPARSE_ROWS and depth % _SPARSE_DEPTH == 0
+
+
 def _takes_matrix_unit(root: Root, card: Card) -> bool:
     """Where IREE's choice is too intricate to follow, it is taken to."""
     nest, (first, second) = Nest.of(root), root.dtypes
-    if first != second or first not in card.mma_types or not nest.is_product or is_irregular(root):
+    if first != second or first not in card.mma_types or not nest.is_product:
         return False
     short, long = sorted(prod(root.loops[loop] for loop in side) for side in nest.sides)
     # Some intrinsics multiply 16 small blocks at once.

@@ -23,6 +23,12 @@ from .nest import preprocessed
 from .rewrite import needs_rewrite, rewrite
 from .split import check_split, forward_splits, nearest_split, wgrad_splits
 
+# For where IREE fails to choose its own config. A candidate brings one, and is not affected.
+_NO_MATRIX_UNIT = (
+    "--iree-codegen-llvmgpu-use-tile-and-fuse-matmul=false",
+    "--iree-codegen-llvmgpu-use-igemm=false",
+)
+
 
 @dataclass(frozen=True)
 class Form:
@@ -30,7 +36,7 @@ class Form:
     dispatches: Sequence[Dispatch]
     """The costliest first."""
     usual: bool
-    """Split as IREE likes, and rewritten only to get round a fault."""
+    """Split and configured as IREE likes, and rewritten only to get round a fault."""
 
     @property
     def parts(self) -> int:
@@ -77,7 +83,11 @@ def _form(source: str, target: Target, rewrites: Sequence[Entry], usual: bool) -
     rewrites = list({entry.signature: entry for entry in rewrites}.values())
     with tempfile.TemporaryDirectory() as folder:
         flags = Spec(target, rewrites, TUNING_SPEC_FLAG).write(Path(folder))
-        found = find_dispatches(source, target, flags[-1:] if rewrites else [])
+        flags = flags[-1:] if rewrites else []
+        try:
+            found = find_dispatches(source, target, flags)
+        except CompileError:
+            found, usual = find_dispatches(source, target, [*flags, *_NO_MATRIX_UNIT]), False
     return Form(rewrites, sorted(found, key=lambda d: -prod(d.bounds) * _parts(d)), usual)
 
 

@@ -23,7 +23,7 @@ _SUBGROUPS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
 _MAX_SUMS_PER_THREAD = 256
 _VARIED_TILINGS = 48
 """So many of the best tilings come with the other knobs' settings."""
-_VARIANT_COST = 3
+_VARIANT_COST = 4
 _HANDICAP = {"igemm": 0, "matmul": 0, "direct": 2.3, "vector": 2.8}
 _LABELS = {"promote": get_args(Promote), "order": get_args(Order)}
 _KNOBS = "mma_kind tile_m tile_n tile_k inner_m inner_n subgroup_m_count subgroup_n_count threads"
@@ -162,6 +162,12 @@ class MmaTilings:
         return {"padding": tile, "padding_conv": early}
 
 
+def _reads_all(dispatch: Dispatch) -> bool:
+    """Without strides. To pad an input with unread ends, IREE asks for a negative padding."""
+    axes = zip(dispatch.op.operands[0].type.shape, dispatch.maps[0].results, strict=True)
+    return all(size == 1 + sum(dispatch.bounds[i] - 1 for i in loops_of(at)) for size, at in axes)
+
+
 def mma_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[MmaTilings]:
     """Those that IREE can lower for this op, the usual one first."""
     plain, dims = as_written(dispatch), dispatch.dims
@@ -171,7 +177,7 @@ def mma_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[MmaTilin
     else:
         views = {"igemm": implicit(dispatch)}
         if not scaled_loops(dispatch) and dims["input_channel"]:
-            views["direct"] = plain
+            views["direct"] = plain if _reads_all(dispatch) else None
             if plain.n and plain.m[-1] < plain.n[-1] and not plain.batch:
                 views["vector"] = plain
     return [

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from math import prod
 from typing import Self
 
@@ -109,10 +110,24 @@ class Nest:
         return order
 
 
-def is_irregular(root: Root) -> bool:
-    """A window on one axis and a bare stride on another: IREE does not see a convolution."""
-    steps = [[s for i, s in index.items() if root.loops[i] > 1] for index in root.indices[0]]
-    return any(len(s) == 2 for s in steps) and any(len(s) == 1 and s[0] > 1 for s in steps)
+def merged(loops: dict[str, int], operands: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Of an op without a window. A loop takes in one that follows it wherever either appears."""
+    words = ["".join(axis for axis in axes if axis in loops) for axes in operands]
+    for a, b in permutations(loops, 2):
+        if all(a + b in word for word in words if a in word or b in word):
+            rest = {loop: size for loop, size in loops.items() if loop != b}
+            return merged(rest | {a: loops[a] * loops[b]}, operands)
+    return loops
+
+
+def strands_padding(root: Root) -> bool:
+    """Merging the op's loops leaves a fused padding in a dispatch of its own."""
+    nest = Nest.of(root)
+    x, loops = [axis[0] for axis in nest.x], {k: n for k, n in root.loops.items() if n > 1}
+    fused = not root.splits_groups and not set(nest.scaled) & set(x)
+    if nest.windows or not fused or not any(window.pad_left for window in root.windows):
+        return False
+    return not merged(loops, [x, nest.w, nest.y]).keys() >= set(x)
 
 
 def preprocessed(root: Root, target: Target) -> Root:

@@ -5,7 +5,6 @@ An op loses its marks when IREE folds or merges its loops, so the new one has th
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
 from math import prod
 from typing import Self
 
@@ -17,7 +16,7 @@ from tuner_service.compiler.text import MARKER, affine_map, commas
 from tuner_service.records import Entry
 
 from .card import Card
-from .nest import Nest, is_irregular
+from .nest import Nest, merged, strands_padding
 from .split import part_sizes
 
 Loops = dict[str, int]
@@ -42,7 +41,8 @@ class _Operand:
 
 
 def needs_rewrite(root: Root, card: Card) -> bool:
-    return is_irregular(root) or _exchanges(root, card) or _filter_order(root, card) is not None
+    reordered = _exchanges(root, card) or _filter_order(root, card) is not None
+    return reordered or (card.fuses_padding and strands_padding(root))
 
 
 def rewrite(root: Root, card: Card, parts: int | None) -> Entry:
@@ -77,12 +77,16 @@ def _function(root: Root, card: Card, parts: int | None) -> str:
     with out.function(given, given[2]):
         x, w, y = (_folded(out, *each, loops) for each in zip(given, root.indices, strict=True))
         if order := _filter_order(root, card):
-            w = w.on(out.barrier(out.transpose(w.tensor, list(map(w.axes.index, order)))), order)
+            w = w.on(out.transpose(w.tensor, list(map(w.axes.index, order))), order)
         if not Nest.of(root).windows:
-            loops = _merged(loops, [x.axes, w.axes, y.axes])
+            loops = merged(loops, [x.axes, w.axes, y.axes])
             x, w, y = (_reshaped(out, each, loops) for each in (x, w, y))
+        # Or IREE folds a transposition of the filter into the op, be it ours or its own.
+        fence = f"iree_tensor_ext.compute_barrier.start {w.tensor.name} : {w.tensor.type} ->"
+        w = replace(w, tensor=out.tensor(fence, w.tensor.shape, w.tensor.dtype))
         inputs = (w, x) if _exchanges(root, card) else (x, w)
-        marks = [MARKER]
+        # An op without a sum is fused with its neighbours, and only its body is left.
+        marks, inner = [MARKER], "" if set(loops) & set(REDUCTIONS) else f" {{{MARKER}}}"
         if parts:
             sizes = part_sizes([size for k, size in loops.items() if k in REDUCTIONS], parts)
             marks.append(f"iree_linalg_ext.split_reduction = {sizes}")
@@ -91,7 +95,7 @@ def _function(root: Root, card: Card, parts: int | None) -> str:
             y.tensor,
             [each.map(loops) for each in (*inputs, y)],
             [loop in REDUCTIONS for loop in loops],
-            lambda *items: multiply_add(out, root.dtypes, *items),
+            lambda a, b, total: multiply_add(out, root.dtypes, a, b, total, inner),
             commas(marks),
         )
         out.give(out.reshape(sums, given[2].shape))
@@ -113,16 +117,6 @@ def _folded(out: TensorWriter, tensor: Tensor, indices: Sequence[Index], loops: 
         text = f"tensor.extract_slice {tensor.name}{box} : {tensor.type} to"
         tensor = out.tensor(text, sizes, tensor.dtype)
     return _Operand(out.reshape(tensor, [size for size in sizes if size > 1]), kept)
-
-
-def _merged(loops: Loops, operands: Sequence[Sequence[str]]) -> Loops:
-    """A loop takes in one that follows it wherever either appears."""
-    words = ["".join(axis for axis in axes if axis in loops) for axes in operands]
-    for a, b in permutations(loops, 2):
-        if all(a + b in word for word in words if a in word or b in word):
-            rest = {loop: size for loop, size in loops.items() if loop != b}
-            return _merged(rest | {a: loops[a] * loops[b]}, operands)
-    return loops
 
 
 def _reshaped(out: TensorWriter, operand: _Operand, loops: Loops) -> _Operand:

@@ -14,7 +14,7 @@ from tuner_service.compiler.invoke import CompileError
 from tuner_service.problem import Conv
 from tuner_service.records import DEFAULT, Candidate, Knobs, Target
 
-from .attributes import Builder, Reader, default_info, uses_im2col
+from .attributes import Builder, Reader, blank_config, default_info, uses_im2col
 from .card import Card
 from .family import Family, Points
 from .forms import Form, find_forms
@@ -28,6 +28,8 @@ _MOST_POINTS = 24_000
 _OTHERS_SHARE = 8
 _DEFAULT_METHOD = "default"
 _DEFAULT_HANDICAP = 1.0
+_ONLY_REWRITTEN: Knobs = {"pipeline": "default", "method": "rewritten"}
+"""For an op with nothing to tune, which IREE gets wrong as it is written."""
 _WORST_SPLIT_HANDICAP = 2.5
 
 
@@ -99,11 +101,14 @@ class GpuSpace:
         self._conv, self._target, self._card, self._methods = conv, target, card, methods
         self._forms = {form.parts: form for form in find_forms(conv, target, card, split_k)}
         self._ops: dict[tuple[int, int], OpSpace] = {}
-        self.points = Points(self._families())
+        families = self._families()
+        if not families and any(form.rewrites for form in self._forms.values()):
+            families = [Family(_ONLY_REWRITTEN, {}, np.zeros(1), lambda _: None)]
+        self.points = Points(families)
 
     @cached_property
     def default_config(self) -> dict[str, Any]:
-        plain = [form for form in self._forms.values() if not form.rewrites]
+        plain = [form for form in self._forms.values() if form.usual and not form.rewrites]
         try:
             found = (
                 plain[0].dispatches if plain else find_dispatches(emit(self._conv), self._target)
@@ -118,10 +123,12 @@ class GpuSpace:
 
     def config(self, knobs: Knobs) -> dict[str, Any]:
         """Much quicker than the whole candidate."""
+        if knobs == _ONLY_REWRITTEN:
+            return knobs | blank_config("default", [])
         return knobs | self._op(int(knobs.get("split_k", 1)), 0).config(knobs)
 
     def candidate(self, knobs: Knobs) -> Candidate:
-        form = self._forms[int(knobs.get("split_k", 1))]
+        form = self._forms.get(int(knobs.get("split_k", 0))) or next(iter(self._forms.values()))
         entries = list(form.rewrites)
         for position, dispatch in enumerate(form.dispatches):
             op = self._op(form.parts, position)

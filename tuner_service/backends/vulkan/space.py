@@ -136,5 +136,5 @@ def _methods(dispatch: Dispatch, gpu: Gpu) -> list[SpirvTilings]:
 
 def make_space(conv: Conv, target: Target, split_k: int | None = None) -> GpuSpace:
     software = value_of(target.flags, "--iree-vulkan-target") == "llvmpipe"
-    card = Card(units=1 if software else USUAL_UNITS, im2col=False)
+    card = Card(units=1 if software else USUAL_UNITS, im2col=False, fuses_padding=False)
     return GpuSpace(conv, target, card, split_k, _methods)

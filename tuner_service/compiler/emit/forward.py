@@ -22,7 +22,8 @@ class ConvWriter(TensorWriter):
             order = [root.layouts[1].index(axis) for axis in aligned.layouts[1]]
             w = self.transpose(self.reshape(w, root.shapes[1]), order)
             if order != sorted(order):
-                w = self.barrier(w)
+                # Or IREE folds the transposition back into the op.
+                w = self.tensor(f"util.optimization_barrier {w.name} :", w.shape, w.dtype)
             order = [aligned.layouts[2].index(axis) for axis in root.layouts[2]]
             return self.transpose(self.convolve(aligned, x, w), order)
         whole = [size for size, _, _ in root.source]
@@ -63,12 +64,14 @@ def _aligned(root: Root) -> Root:
     return replace(root, given_layouts=(x, w, y))
 
 
-def multiply_add(out: Writer, dtypes: Sequence[str], x: str, w: str, total: str) -> str:
+def multiply_add(
+    out: Writer, dtypes: Sequence[str], x: str, w: str, total: str, mark: str = ""
+) -> str:
     """The same ops, in the same order, as the body of a named convolution."""
     wide = accumulator(dtypes[0])
     factors = [
         item if dtype == wide else out.op(f"{widening(dtype)} {item} : {dtype} to {wide}")
         for item, dtype in zip((x, w), dtypes, strict=True)
     ]
-    product = out.op(f"{arithmetic('mul', wide)} {commas(factors)} : {wide}")
+    product = out.op(f"{arithmetic('mul', wide)} {commas(factors)}{mark} : {wide}")
     return out.op(f"{arithmetic('add', wide)} {total}, {product} : {wide}")

@@ -37,9 +37,9 @@ class TensorWriter(Writer):
     def reshape(self, source: Tensor, shape: Sequence[int]) -> Tensor:
         if source.shape == tuple(shape):
             return source
-        if groups := _reassociation(shape, source.shape):
+        if (groups := _reassociation(shape, source.shape)) is not None:
             text = f"tensor.collapse_shape {source.name} {groups} : {source.type} into"
-        elif groups := _reassociation(source.shape, shape):
+        elif (groups := _reassociation(source.shape, shape)) is not None:
             text = (
                 f"tensor.expand_shape {source.name} {groups} output_shape {list(shape)}"
                 f" : {source.type} into"
@@ -112,10 +112,6 @@ class TensorWriter(Writer):
         loops = [order.index(axis) for axis in range(len(order))]
         return self.map([(source, loops)], self.empty(shape, source.dtype), lambda item, _: item)
 
-    def barrier(self, source: Tensor) -> Tensor:
-        """Keeps IREE from folding a transposition back into the op that reads it."""
-        return self.tensor(f"util.optimization_barrier {source.name} :", source.shape, source.dtype)
-
     def positions(self, rank: int) -> list[str]:
         return [self.op(f"linalg.index {axis} : index") for axis in range(rank)]
 
@@ -138,5 +134,6 @@ def _reassociation(coarse: Sequence[int], fine: Sequence[int]) -> list[list[int]
             groups[-1].append(axes.pop(0))
         if not groups[-1] or prod(fine[axis] for axis in groups[-1]) != size:
             return None
-    groups[-1] += axes
+    if groups:
+        groups[-1] += axes
     return groups
