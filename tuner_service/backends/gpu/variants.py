@@ -29,7 +29,8 @@ def variants(
     """Each with its count of changes. `grid` has the workgroups along each loop that is cut."""
     choices: dict[str, Sequence[Any]] = {
         "promote": _promotions(point, gemm, gpu),
-        "pad_shared": [0] if _has_room_to_pad(point, gemm, gpu) else [],
+        # Without room for its padding, IREE leaves it out by itself.
+        "pad_shared": [0] if _padded(point, gemm) <= gpu.shared_bytes else [],
         "prefetch_stages": _stages(point, gemm),
         "waves_per_eu": _waves(point, gemm, gpu),
         "order": ["columns"] if _can_reorder(point, grid, gpu) else [],
@@ -62,10 +63,8 @@ def _staged(point: MmaPoint, gemm: Gemm) -> int:
     return (point.tile_m + point.tile_n) * point.tile_k * gemm.item_bytes
 
 
-def _has_room_to_pad(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> bool:
-    """Or IREE leaves the padding out by itself."""
-    padding = (point.tile_m + point.tile_n) * _PADDING_BYTES
-    return _staged(point, gemm) + padding <= gpu.shared_bytes
+def _padded(point: MmaPoint, gemm: Gemm) -> int:
+    return _staged(point, gemm) + (point.tile_m + point.tile_n) * _PADDING_BYTES
 
 
 def _stages(point: MmaPoint, gemm: Gemm) -> list[int]:
@@ -85,7 +84,7 @@ def _copies_evenly(point: MmaPoint, gemm: Gemm) -> bool:
 
 def _waves(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> list[int]:
     """A least occupancy counts only where registers, and nothing else, keep a kernel below it."""
-    subgroups, shared = point.threads // gpu.subgroup_size, _staged(point, gemm)
+    subgroups, shared = point.threads // gpu.subgroup_size, _padded(point, gemm)
     needed = prior.registers(point.tile_m * point.tile_n, shared, point.threads)
     least, most = subgroups / prior.SIMDS, gpu.shared_bytes // shared * subgroups / prior.SIMDS
     return [n for n in (2, 4) if least < n <= most and 1.5 * needed > gpu.card.registers / n]
