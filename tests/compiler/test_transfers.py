@@ -8,12 +8,13 @@ from tuner_service.compiler.invoke import tool
 from tuner_service.records import DEFAULT
 
 PADDING = """
-func.func @main(%x: tensor<4xf32>) -> tensor<9xf32> {
+func.func @main(%x: tensor<4xf32>) -> (tensor<9xf32>, tensor<20xi8>) {
+  %table = arith.constant dense<"0x000102030405060708090A0B0C0D0E0F10111213"> : tensor<20xi8>
   %seven = arith.constant 7.0 : f32
   %all = flow.tensor.splat %seven : tensor<9xf32>
   %at = arith.constant 2 : index
   %y = flow.tensor.update %x, %all[%at] : tensor<4xf32> -> %all as tensor<9xf32>
-  return %y : tensor<9xf32>
+  return %y, %table : tensor<9xf32>, tensor<20xi8>
 }
 """
 
@@ -28,4 +29,5 @@ def test_fills_and_copies_are_repeated_as_dispatches_are(tmp_path):
     device = machine("local-sync")
     program = device.load(module.vmfb)
     program.bind([device.upload(np.arange(4), "f32")])
-    assert device.download(program.call()[0]).tolist() == [7, 7, 0, 1, 2, 3, 7, 7, 7]
+    padded, table = (device.download(view).tolist() for view in program.call())
+    assert (padded, table) == ([7, 7, 0, 1, 2, 3, 7, 7, 7], list(range(20)))

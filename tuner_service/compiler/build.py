@@ -48,7 +48,6 @@ def build(
         arguments = [
             *(spec.flags() if candidate.entries else target.flags),
             f"--iree-hal-benchmark-dispatch-repeat-count={repeat}",
-            *proof.flags(Path("configs")),
             "--iree-hal-dump-executable-binaries-to=binaries",
             "--mlir-disable-threading",
         ]
@@ -56,7 +55,7 @@ def build(
             source = _up_to_codegen(source, target.flags)
             arguments.append(f"--compile-from={_CACHED_PHASE}")
         run = partial(run_compiler, folder=folder, timeout_s=timeout_s, cancelled=cancelled)
-        run([*arguments, _OUTPUT], source=source)
+        run([*arguments, *proof.flags(Path("configs")), _OUTPUT], source=source)
         entries = list(map(sound, candidate.entries))
         uses = proof.uses(entries, folder / "configs")
         if missing := [entry for entry in entries if not uses[entry]]:
