@@ -72,6 +72,14 @@ def test_another_epilogue_is_left_to_iree(epilogue):
     assert kernels(other, best(FUSED, split_k=1)) == ["", "multiply"]
 
 
+def test_sums_that_do_not_start_at_zero_keep_their_start():
+    plain, added = small(output_dtype="f32"), small(output_dtype="f32", epilogue=["residual"])
+    head, body = emit(added).partition("\n")[0], emit(plain).partition("\n")[2]
+    zeros = re.search(r"(\S+) = linalg.fill", body)[1]
+    text = f"{head}\n{body.replace(f'outs({zeros} ', 'outs(%arg2 ')}"
+    assert kernels(added, best(plain, split_k=1), text) == ["", "multiply"]
+
+
 def test_an_epilogue_with_its_tensors_exchanged_is_not_taken_for_ours():
     text = emit(FUSED)
     *_, block = re.finditer(r"\^bb0\((\S+): f32, (\S+): f16, (\S+): f16,", text)

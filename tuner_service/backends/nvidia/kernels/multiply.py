@@ -37,7 +37,7 @@ class Tiling:
     subgroup_n_count: int
     stages: int
     split_k: int
-    workgroup_order: Literal["rows", "columns"]
+    order: Literal["rows", "columns"]
     """Consecutive workgroups take the tiles of one row of the result, or of one column."""
 
     @property
@@ -67,7 +67,7 @@ def multiply_kernel(plan: Plan, tiling: Tiling) -> Ptx:
             "m": tiles(product.size(plan.m), tiling.tile_m),
             "n": tiles(product.size(plan.n), tiling.tile_n),
         }
-        order = "mn" if tiling.workgroup_order == "rows" else "nm"
+        order = "mn" if tiling.order == "rows" else "nm"
         grid = {PART: tiling.split_k, "G": product.loops["G"]} | {s: counts[s] for s in order}
         with ptx.task(prod(grid.values())) as workgroup:
             place = dict.fromkeys(grid, 0) | digits(
