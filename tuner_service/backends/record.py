@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tuner_service.compiler.build import Resources
 from tuner_service.problem import Conv
@@ -23,6 +23,13 @@ class Space(Protocol):
 
     def candidate(self, knobs: Knobs) -> Candidate:
         """For a member of `points`. Root ops beside the main one get their nearest config."""
+
+
+@runtime_checkable
+class Quick(Protocol):
+    """A space that can describe a point without writing its entries."""
+
+    def config(self, knobs: Knobs) -> dict[str, Any]: ...
 
 
 def _same_architecture(target: Target, found: Found) -> Target | None:

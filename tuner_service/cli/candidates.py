@@ -5,11 +5,12 @@ import shlex
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Protocol, runtime_checkable
+from typing import Annotated, Any
 
 import typer
 
 from tuner_service.backends import Space, make_space, make_spec, make_target
+from tuner_service.backends.record import Quick
 from tuner_service.errors import InputError
 from tuner_service.records import Knobs, Pins, Target
 
@@ -27,13 +28,6 @@ _IN_THE_LISTS = (
     "thread_n",
     "threads",
 )
-
-
-@runtime_checkable
-class _Quick(Protocol):
-    """A space that can describe a point without writing its entries."""
-
-    def config(self, knobs: Knobs) -> dict[str, Any]: ...
 
 
 def command(
@@ -60,7 +54,7 @@ def command(
     chosen, item = make_target(target), read_one(source, dims)
     space = make_space(item.conv, chosen, Pins(split_k or item.split_k or None))
     points = space.points if everything else space.points[: limit or _USUAL_LIMIT]
-    if specs is None and isinstance(space, _Quick):
+    if specs is None and isinstance(space, Quick):
         rows = map(space.config, points)
     else:
         rows = map(partial(_row, space, chosen, specs), points)

@@ -90,8 +90,9 @@ def test_the_main_loop_has_no_bank_conflict_and_no_division(direction, shape):
     counters = assert_right(problem, point, counters=True)["multiply"]["counters"]
     assert counters["main_loop"]["phases"] and not counters["main_loop"]["conflicts"]
     [only] = dispatches(of_problem(problem), point)
-    loop = re.search(r"^(L\d+):\n(.*?)bra.uni \1;", only.kernel.text("k"), re.M | re.S)[2]
-    assert all(name in loop for name in ("cp.async.cg", "ldmatrix", "mma.sync"))
+    loops = re.findall(r"^(L\d+):\n(.*?)bra.uni \1;", only.kernel.text("k"), re.M | re.S)
+    [loop] = (body for _, body in loops if "mma.sync" in body)
+    assert "cp.async.cg" in loop and "ldmatrix" in loop
     assert not re.search(r"\b(div|rem)\.", loop)
 
 

@@ -10,7 +10,18 @@ from tuner_service.problem.dtypes import BYTES
 from .computation import PART, Computation, Product
 from .copies import same_place
 from .epilogue import finish, multiply_add
-from .indexing import ONE, Array, Place, View, digits, power_of_two, tiles, value, vector_width
+from .indexing import (
+    ONE,
+    Array,
+    Place,
+    Sizes,
+    View,
+    digits,
+    power_of_two,
+    tiles,
+    value,
+    vector_width,
+)
 from .plan import with_copy
 from .ptx import Condition, Number, Ptx
 from .unaligned import sum_each_element
@@ -27,6 +38,9 @@ class Patch:
     """A thread's positions along the last two spatial axes."""
     thread_channels: int
     threads: int
+
+    def extent(self, loop: str) -> int:
+        return {"H": self.thread_h, "W": self.thread_w}.get(loop, 1)
 
 
 def with_vectors(given: Computation) -> Computation:
@@ -48,9 +62,8 @@ def depthwise_kernel(computation: Computation, patch: Patch) -> Ptx:
     groups = groups_per_workgroup(computation)
     across = groups // patch.thread_channels
     for each in computation.products:
-        steps = {"H": patch.thread_h, "W": patch.thread_w}
         outer = sorted(each.used_by(2) - {"G", PART}, key="NDHWPQROI".index)
-        patches = {name: tiles(each.loops[name], steps.get(name, 1)) for name in outer}
+        patches = {name: tiles(each.loops[name], patch.extent(name)) for name in outer}
         count = prod(patches.values())
         grid = {
             "patches": tiles(count, patch.threads // across),
@@ -60,7 +73,7 @@ def depthwise_kernel(computation: Computation, patch: Patch) -> Ptx:
             at = digits(workgroup, grid)
             taps = _Filter(ptx, computation.arrays[1], at["G"] * groups, groups, patch)
             own = at["patches"] * (patch.threads // across) + ptx.thread // across
-            place = {name: n * steps.get(name, 1) for name, n in digits(own, patches).items()}
+            place = {name: n * patch.extent(name) for name, n in digits(own, patches).items()}
             place["G"] = at["G"] * groups + ptx.thread % across * patch.thread_channels
             present = ptx.below(place["G"], each.loops["G"], ptx.below(own, count))
             _sum_patch(ptx, computation, each, patch, taps, place, present)
@@ -114,14 +127,12 @@ def _sum_patch(
     present: Condition,
 ) -> None:
     """Each input is loaded once, for all the sums that it takes part in, and so is each tap."""
-    source, width = computation.view(each, 0), patch.thread_channels
+    source, width = _checked(computation, each, patch), patch.thread_channels
     slots = taps.held.view(each.indices[1], each.loops).offset
-    shifts = _places({"H": patch.thread_h, "W": patch.thread_w}, each)
+    shifts = _places({n: min(patch.extent(n), size) for n, size in each.loops.items()}, "HW")
     sums = [[ptx.variable(0) for _ in range(width)] for _ in shifts]
     uses = defaultdict(list)
-    for (shift, totals), tap in product(
-        zip(shifts, sums, strict=True), _places(each.loops, each, _TAPS)
-    ):
+    for (shift, totals), tap in product(zip(shifts, sums, strict=True), _places(each.loops, _TAPS)):
         spot = tuple(
             value(each.indices[0][axis], shift | tap) for axis in "DHW" if axis in each.loops
         )
@@ -132,16 +143,16 @@ def _sum_patch(
         loaded = {}
         for spot in row:
             here = _moved(place, uses[spot][0][0])
-            when = inside(ptx, _checked(computation, each, patch), here, present)
+            when = inside(ptx, source, here, present)
             loaded[spot] = load(ptx, ptx.pointers[0], source, here, width, when)
         if not weights:
             # Only now, so that the first inputs are on their way while the filter arrives.
             ptx.barrier()
         for spot, items in loaded.items():
-            for _, tap, totals in uses[spot]:
-                if tap not in weights:
-                    weights[tap] = taps.load(start + tap)
-                for total, item, weight in zip(totals, items, weights[tap], strict=True):
+            for _, slot, totals in uses[spot]:
+                if slot not in weights:
+                    weights[slot] = taps.load(start + slot)
+                for total, item, weight in zip(totals, items, weights[slot], strict=True):
                     multiply_add(ptx, total, item, weight, computation.sum_type)
     output = computation.output(each.indices[2], each.loops)
     piece = min(vector_width(each.sizes("G"), *output.views), width)
@@ -155,16 +166,15 @@ def _sum_patch(
 
 def _checked(computation: Computation, each: Product, patch: Patch) -> View:
     """The input, with the bounds that a patch which hangs over the result's edge needs."""
-    steps = {"H": patch.thread_h, "W": patch.thread_w}
     covered = {
-        n: tiles(size, steps.get(n, 1)) * steps.get(n, 1) if size > 1 else size
+        n: tiles(size, patch.extent(n)) * patch.extent(n) if size > 1 else size
         for n, size in each.loops.items()
     }
     return computation.arrays[0].view(each.indices[0], covered)
 
 
-def _places(sizes: dict[str, int], each: Product, names: str = "HW") -> list[dict[str, int]]:
-    ranges = {n: range(min(sizes[n], each.loops[n])) for n in names if n in each.loops}
+def _places(sizes: Sizes, names: str) -> list[dict[str, int]]:
+    ranges = {name: range(sizes[name]) for name in names if name in sizes}
     return [dict(zip(ranges, values, strict=True)) for values in product(*ranges.values())]
 
 

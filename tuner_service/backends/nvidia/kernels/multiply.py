@@ -24,6 +24,7 @@ MMAS = {
     "i8": "m16n8k32.row.col.s32.s8.s8.s32",
 }
 
+Order = Literal["rows", "columns"]
 Sums = list[list[list[str]]]
 """A warp's accumulators: four registers for each MMA of each of its rows of MMAs."""
 
@@ -37,7 +38,7 @@ class Tiling:
     subgroup_n_count: int
     stages: int
     split_k: int
-    order: Literal["rows", "columns"]
+    order: Order
     """Consecutive workgroups take the tiles of one row of the result, or of one column."""
 
     @property
@@ -209,11 +210,12 @@ class _Workgroup:
                     kind, operand = access(items[i : i + 4])
                     byte = row * pitch + _spread(column + i)
                     ptx.do(f"ld.shared.{kind}", operand, ptx.in_shared(byte))
+                own: Number = row
                 if height < tiling.warp_m:
-                    row = row // height * tiling.warp_m + row % height + first
-                here = place | digits(rows.start + row, row_loops)
+                    own = row // height * tiling.warp_m + row % height + first
+                here = place | digits(rows.start + own, row_loops)
                 along = next(reversed(column_loops), "G")
-                finish(ptx, output, here, along, items, rows.holds(ptx, row, present))
+                finish(ptx, output, here, along, items, rows.holds(ptx, own, present))
 
 
 def _spread(column: Number) -> Number:

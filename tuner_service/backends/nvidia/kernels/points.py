@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from math import log1p
+from typing import get_args
 
 from tuner_service.problem.dtypes import BYTES
 
@@ -11,7 +12,7 @@ from .computation import Computation
 from .depthwise import Patch, groups_per_workgroup, with_vectors
 from .dispatches import Point
 from .indexing import extremes, power_of_two, tiles
-from .multiply import MMAS, Tiling
+from .multiply import MMAS, Order, Tiling
 from .plan import make_plan
 from .prior import Chip, MultiplyPrior, cost, depthwise_terms, patch_registers
 from .ptx import VECTOR_BYTES, WARP
@@ -100,7 +101,7 @@ def _tilings(prior: MultiplyPrior, split_k: int | None) -> Iterator[Tiling]:
         steps, across = tiles(longest[2], k), min(tiles(longest[0], m), tiles(longest[1], n))
         for parts in _splits(prior, sum(prior.workgroups(m, n)), steps, split_k):
             for stages in range(2, min(tiles(steps, parts) + 1, 5) + 1):
-                for order in ("rows", "columns")[: 1 + (across > 1 and parts == 1)]:
+                for order in get_args(Order)[: 1 + (across > 1 and parts == 1)]:
                     tiling = Tiling(m, n, k, m // warp_m, n // warp_n, stages, parts, order)
                     fits = stages * tiling.stage_bytes(prior.item_bytes) <= prior.chip.shared_bytes
                     if fits and prior.registers(tiling) <= _THREAD_REGISTERS:

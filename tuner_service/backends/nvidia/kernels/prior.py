@@ -133,8 +133,7 @@ def depthwise_terms(computation: Computation, patch: Patch, chip: Chip) -> dict[
     """Those of its first product, which has the most taps."""
     loops, width = computation.products[0].loops, patch.thread_channels
     index, groups = computation.products[0].indices[0], groups_per_workgroup(computation)
-    shape = {"D": 1, "H": patch.thread_h, "W": patch.thread_w}
-    shape = {axis: size for axis, size in shape.items() if axis in loops}
+    shape = {axis: patch.extent(axis) for axis in "DHW" if axis in loops}
     sums, taps = prod(shape.values()), prod(loops[axis.lower()] for axis in shape)
     loads = prod(
         min(size * loops[a.lower()], (size - 1) * index[a][a] + loops[a.lower()])
