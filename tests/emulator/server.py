@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import zlib
+from contextlib import suppress
 from importlib import import_module
 
 from . import log
@@ -150,4 +151,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with suppress(ConnectionError):  # The parent was killed.
+        main()

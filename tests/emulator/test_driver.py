@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import time
 
 from tests.support import ROOT
 
-from . import card, faults, gaps, launches
+from . import card, faults, gaps, launches, loads
 from .errors import EMULATOR_GAP, INVALID_VALUE, KERNEL_FAULT
 from .kernels import ptx
 
@@ -26,8 +27,8 @@ for text in sys.argv[2:]:
 FINE, ALSO_FINE = "st.global.u32 [%rd1], %r0;", "st.global.u32 [%rd1], %r1;"
 
 
-def output(*arguments, timeout=120):
-    options = {"cwd": ROOT, "timeout": timeout, "text": True, "stderr": subprocess.STDOUT}
+def output(*arguments):
+    options = {"cwd": ROOT, "timeout": 120, "text": True, "stderr": subprocess.STDOUT}
     return subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, **options)
 
 
@@ -59,6 +60,20 @@ def test_injection_counts_kernels_across_processes(emulated):
     assert launch(FINE, FINE, FINE) == [0, 0, 0]
     assert len(launches(log)) == 2  # The third finds memory as the second did, and is recalled.
     assert launch(ALSO_FINE) == [KERNEL_FAULT]
+
+
+def test_the_child_ends_with_a_parent_whose_kernel_never_does(emulated):
+    log = emulated("sm_80")
+    command = [sys.executable, "-c", LAUNCHER, "65536", ptx("again: bra.uni again;")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as parent:
+        try:
+            while not loads(log) and parent.poll() is None:
+                time.sleep(0.1)
+            time.sleep(0.3)
+            assert parent.poll() is None
+        finally:
+            parent.kill()
+        assert parent.communicate(timeout=60)[1] == b""  # The child holds this pipe open too.
 
 
 def test_a_gap_fails_a_test_that_ignores_it(tmp_path):

@@ -55,6 +55,12 @@ def test_faults(body, message):
         (COPY + "cp.async.commit_group; cp.async.wait_group 1;" + READ_OWN, lambda t: 4 * t),
         (COPY + "cp.async.wait_all; bar.warp.sync -1;" + READ_NEIGHBOR, lambda t: 4 * (t ^ 1)),
         (COPY + "cp.async.wait_all; bar.sync 0;" + READ_OTHER_WARP, lambda t: 4 * (t ^ 32)),
+        ("setp.eq.u32 %p0, %r0, 35; vote.sync.ballot.b32 %r4, %p0, -1;", lambda t: t // 32 * 8),
+        (
+            "stmatrix.sync.aligned.m8n8.x1.trans.shared.b16 [%r2], {%r0};"
+            "ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r4}, [%r2];",
+            lambda thread: thread,
+        ),
         ("shfl.sync.bfly.b32 %r4, %r0, 5, 31, -1;", lambda thread: thread ^ 5),
         ("shfl.sync.down.b32 %r4, %r0, 3, 31, -1;", lambda t: t + 3 * (t % 32 < 29)),
         ("shfl.sync.up.b32 %r4, %r0, 3, 0, -1;", lambda t: t - 3 * (t % 32 >= 3)),

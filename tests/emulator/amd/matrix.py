@@ -65,40 +65,34 @@ def mfma(waves, ins, result, a, b, addend, *, size, blocks, elements):
 )
 def sparse_mfma(waves, ins, result, a, b, indices, *, size, elements):
     """A has two of every four elements along k, and `indices` two bits for the place of each."""
+    if b.count == 8:
+        raise NotImplementedError("gfx950's form of twice the depth")
     a_values, b_values = _factors(waves, ins, (a, b), elements, int(size))
     kept = np.arange(a_values.shape[-1])
     first = 0 if ins.modifiers.get("cbsz") else ins.modifiers.get("abid", 0) * len(kept) % 16
     places = waves.words(indices) >> 2 * (first + kept) & 3
     dense = np.zeros(b_values.shape, a_values.dtype)
     np.put_along_axis(dense, (places + kept // 2 * 4).reshape(a_values.shape), a_values, axis=-1)
-    if b.count == 8:  # gfx950's double form: B is two of the single form, one after the other in k.
-        b_values = np.concatenate(np.split(b_values, 2, axis=-1), axis=1)
     _accumulate(waves, ins, result, result, _multiply(dense, b_values), mfma_layout(int(size), 1))
 
 
-@cache
-def wmma_layout(generation: int, lanes: int) -> np.ndarray:
-    """On RDNA 3 the rows go across the lanes first, and on RDNA 4 through the registers."""
-    elements = np.arange(256)
-    if generation == 11:
-        return elements.reshape(-1, lanes)
-    if lanes == 64:
-        return elements.reshape(2, 2, 4, 16).transpose(2, 1, 0, 3).reshape(-1, lanes)
-    return elements.reshape(2, 8, 16).transpose(1, 0, 2).reshape(-1, lanes)
+# On RDNA 3 the rows go across the lanes first, and on RDNA 4 through the registers.
+WMMA_LAYOUTS = {
+    11: np.arange(256).reshape(8, 32),
+    12: np.arange(256).reshape(2, 8, 16).transpose(1, 0, 2).reshape(8, 32),
+}
 
 
 @instruction(r"v_wmma_[fi]32_16x16x16_(?P<elements>f16|bf16|iu8)", "neg_lo")
 def wmma(waves, ins, result, a, b, addend, *, elements):
-    if "neg_lo" in ins.modifiers and elements != "iu8":
-        raise NotImplementedError("a negated factor")
+    if waves.kernel.lanes == 64 or ("neg_lo" in ins.modifiers and elements != "iu8"):
+        raise NotImplementedError("a wave of 64, or a negated factor")
     factors = _factors(waves, ins, (a, b), elements, 16)
-    if waves.kernel.generation == 11:  # Each row of 16 lanes must hold the whole of both.
+    if waves.kernel.generation == 11:  # Each half of the wave must hold the whole of both.
         for operand in (a, b):
-            copies = waves.words(operand)[waves.running].reshape(
-                -1, waves.shape[1] // 16, 16 * a.count
-            )
-            if (copies != copies[:, :1]).any():
+            words = waves.words(operand)[waves.running]
+            if (words[:, :16] != words[:, 16:]).any():
                 raise Fault("the halves of a wave hold different WMMA operands")
         factors = [each[:, :1] for each in factors]
-    layout = wmma_layout(waves.kernel.generation, waves.kernel.lanes)
+    layout = WMMA_LAYOUTS[waves.kernel.generation]
     _accumulate(waves, ins, result, addend, _multiply(*factors), layout)

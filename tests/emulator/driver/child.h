@@ -52,7 +52,12 @@ static void start_child(void) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
   char* command[] = {"sh", "-c", (char*)setting("EMULATOR_SERVER"), NULL};
-  posix_spawn(NULL, "/bin/sh", &actions, NULL, command, environ);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  // Signals to the group, such as Ctrl-C, are not for it. It ends when the socket closes.
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  posix_spawn(NULL, "/bin/sh", &actions, &attributes, command, environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);
   child = ends[0];
