@@ -57,8 +57,8 @@ def test_only_gfx950_loads_straight_into_shared_memory():
 )
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
     problem = layer(batch=16, in_channels=256, out_channels=512)
-    knobs = first(space_of(problem, "gfx942"), method="igemm", **USUAL | change)
-    assert built(problem, "gfx942", knobs).binary != built(problem, "gfx942", knobs | USUAL).binary
+    knobs = first(space_of(problem, "gfx950"), method="igemm", **USUAL | change)
+    assert built(problem, "gfx950", knobs).binary != built(problem, "gfx950", knobs | USUAL).binary
 
 
 @pytest.mark.parametrize(

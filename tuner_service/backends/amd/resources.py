@@ -14,9 +14,11 @@ def resources(binaries: Sequence[Path], vmfb: bytes, target: Target) -> dict[str
 def _from_notes(path: Path) -> Iterator[tuple[str, int]]:
     import msgpack
     from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import NoteSection
 
     with path.open("rb") as file:
-        notes = list(ELFFile(file).get_section_by_name(".note").iter_notes())
+        sections = ELFFile(file).iter_sections()
+        notes = [n for each in sections if isinstance(each, NoteSection) for n in each.iter_notes()]
     for note in notes:
         for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]:
             yield "registers", kernel[".vgpr_count"]

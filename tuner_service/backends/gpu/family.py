@@ -28,6 +28,8 @@ class Family:
     """For the columns that hold positions in a list of names."""
     handicap: float = 0
     """Against other families. With each unit, its points lie e times further apart."""
+    thinning: float = 1
+    """Above 1, its points also grow rarer down the list."""
 
     def knobs(self, row: int) -> Knobs:
         values = {name: column.item(row) for name, column in self.columns.items()}
@@ -83,7 +85,7 @@ class Points(Sequence[Knobs]):
 
     def __init__(self, families: Sequence[Family]) -> None:
         self._families = families
-        places = [(1 + np.arange(len(each.cost))) * np.exp(each.handicap) for each in families]
+        places = [(1 + np.arange(len(f.cost))) ** f.thinning * np.exp(f.handicap) for f in families]
         self._starts = np.cumsum([0, *map(len, places)])
         self._order = np.argsort(np.concatenate([[], *places]), kind="stable")
         self._owners = np.searchsorted(self._starts, self._order, side="right") - 1

@@ -26,6 +26,7 @@ from .threads import thread_tilings
 _MOST_POINTS = 24_000
 """Of the usual method. The least promising are cut, and other methods get fewer."""
 _OTHERS_SHARE = 8
+_OTHERS_THINNING = 1.5
 _DEFAULT_METHOD = "default"
 _DEFAULT_HANDICAP = 1.0
 _ONLY_REWRITTEN: Knobs = {"pipeline": "default", "method": "rewritten"}
@@ -146,10 +147,11 @@ class GpuSpace:
             behind = min((each[0].cost[0] - best) / 2, _WORST_SPLIT_HANDICAP)
             named = self._conv.direction == "wgrad" or splits != [1]
             knob: Knobs = {"split_k": parts} if named else {}
-            families += [
-                replace(family, fixed=family.fixed | knob, handicap=family.handicap + behind)
-                for family in each
-            ]
+            usual = min(family.handicap for family in each)
+            for family in each:
+                thinning = 1 if family.handicap == usual else _OTHERS_THINNING
+                fixed, handicap = family.fixed | knob, family.handicap + behind
+                families.append(replace(family, fixed=fixed, handicap=handicap, thinning=thinning))
         return families
 
     def _op(self, parts: int, position: int) -> OpSpace:

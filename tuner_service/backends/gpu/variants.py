@@ -19,7 +19,9 @@ _DIRECT_LOAD_BYTES = 16
 
 def usual_settings(method: str, gpu: Gpu) -> dict[str, Any]:
     levers = {"prefetch_stages": 0 if method == "direct" else 2, "waves_per_eu": 0, "order": "rows"}
-    heeded = {name: value for name, value in levers.items() if name in gpu.card.levers}
+    heeded: dict[str, Any] = {
+        name: value for name, value in levers.items() if name in gpu.card.levers
+    }
     return {"promote": "both", "pad_shared": 1, **heeded}
 
 
@@ -87,7 +89,7 @@ def _waves(point: MmaPoint, gemm: Gemm, gpu: Gpu) -> list[int]:
     subgroups, shared = point.threads // gpu.subgroup_size, _padded(point, gemm)
     needed = prior.registers(point.tile_m * point.tile_n, shared, point.threads)
     least, most = subgroups / prior.SIMDS, gpu.shared_bytes // shared * subgroups / prior.SIMDS
-    return [n for n in (2, 4) if least < n <= most and 1.5 * needed > gpu.card.registers / n]
+    return [n for n in (2, 4) if least < n <= most and needed > gpu.card.registers / n]
 
 
 def _can_reorder(point: MmaPoint, grid: Sequence[int], gpu: Gpu) -> bool:
