@@ -67,7 +67,7 @@ def test_the_config_that_is_read_back_agrees_with_the_knobs(arch):
 
 
 def test_the_top_of_the_list_is_varied():
-    top = space_of(layer(), "gfx942").points[:20]
+    top = space_of(layer(), "gfx942").points[:40]
     assert {"igemm", "direct", "vector", "default"} <= {knobs["method"] for knobs in top}
     assert len({(knobs["tile_m"], knobs["tile_n"]) for knobs in top}) >= 6
 

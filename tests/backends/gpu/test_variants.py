@@ -57,7 +57,14 @@ def test_only_gfx950_loads_straight_into_shared_memory():
 )
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
     problem = layer(batch=16, in_channels=256, out_channels=512)
-    knobs = first(space_of(problem, "gfx950"), method="igemm", **USUAL | change)
+    wanted = ({"method": "igemm"} | USUAL | change).items()
+    listed = [knobs for knobs in space_of(problem, "gfx950").points if wanted <= knobs.items()]
+    # Whether an occupancy binds turns on the registers, which are only estimated.
+    knobs = (
+        max(listed, key=lambda k: k["tile_m"] * k["tile_n"])
+        if "waves_per_eu" in change
+        else listed[0]
+    )
     assert built(problem, "gfx950", knobs).binary != built(problem, "gfx950", knobs | USUAL).binary
 
 
