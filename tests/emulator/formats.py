@@ -39,7 +39,7 @@ class BFloat16(Format):
 
     def encode(self, values):
         bits = values.astype(np.float32, copy=False).view(np.uint32)
-        rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return np.where(np.isnan(values), 0x7FFF, rounded).astype(np.uint16)
 
 
@@ -85,8 +85,8 @@ FORMATS["tf32"] = FORMATS["xf32"] = TensorFloat32("f4")
 FORMATS["u24"], FORMATS["i24"] = Integer24("u4"), Integer24("i4")
 FORMATS |= {f"{name}x2": Pair(FORMATS[name]) for name in ("f16", "bf16", "s16", "u16")}
 FORMATS["pred"] = Predicate()
-U8, U16, U32, U64 = (FORMATS[f"u{bits}"] for bits in (8, 16, 32, 64))
-I32, I64, F16, F32, F64 = (FORMATS[name] for name in ("i32", "i64", "f16", "f32", "f64"))
+U32, U64, I32, I64 = (FORMATS[name] for name in ("u32", "u64", "i32", "i64"))
+F16, F32, F64 = (FORMATS[name] for name in ("f16", "f32", "f64"))
 
 
 def side_by_side(registers: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:

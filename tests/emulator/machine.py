@@ -80,6 +80,7 @@ class Machine:
         return steps
 
     def running_changed(self) -> None:
+        """For a subclass to bring its masks up to date."""
         raise NotImplementedError
 
     def branch(self, target: int, taken: np.ndarray | bool = True) -> None:

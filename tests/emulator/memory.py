@@ -46,7 +46,7 @@ class GlobalMemory:
         self.blocks, self.sizes = [], []
 
     def address(self, block: int) -> int:
-        return block + 1 << WINDOW
+        return (block + 1) << WINDOW
 
     def add(self, contents: bytes) -> int:
         self.blocks.append(np.frombuffer(bytearray(contents) + b"\xff" * 64, np.uint8))
@@ -73,11 +73,11 @@ class GlobalMemory:
             return
         first, last = int(addresses.min()) >> WINDOW, int(addresses.max()) >> WINDOW
         for window in [first] if first == last else np.unique(addresses >> WINDOW).tolist():
-            part = EVERYONE if first == last else addresses >> WINDOW == window
+            part = EVERYONE if first == last else (addresses >> WINDOW) == window
             offsets, block = addresses[part] - (window << WINDOW), window - 1
             limit = self.sizes[block] if 0 <= block < len(self.sizes) else 0
             if (highest := int(offsets.max())) + size > limit + -limit % alignment:
-                if highest >> WINDOW - 1:
+                if highest >> (WINDOW - 1):  # Just before the next block.
                     block, highest = block + 1, highest - (1 << WINDOW)
                 where = f"byte {highest} of buffer {block}"
                 raise Fault(f"global {what} of {size} B out of bounds, at {where}")

@@ -32,7 +32,7 @@ def unsigned(a):
 
 def join(high, low):
     """Two 32-bit words as one of 64 bits."""
-    return high.astype(np.uint64) << 32 | low
+    return (high.astype(np.uint64) << 32) | low
 
 
 def fused_multiply_add(a, b, c):
@@ -52,8 +52,8 @@ def round_directed(exact, format, towards: float):
 
 def multiply_high(a, b):
     if width(a) < 64:
-        return (widen(a) * b >> width(a)).astype(a.dtype)
-    return (a.astype(object) * b.astype(object) >> 64).astype(a.dtype)
+        return ((widen(a) * b) >> width(a)).astype(a.dtype)
+    return ((a.astype(object) * b.astype(object)) >> 64).astype(a.dtype)
 
 
 def bit_field(a, start, length):
@@ -66,26 +66,26 @@ def bit_field(a, start, length):
 def leading_zeros(a):
     smeared = unsigned(a)
     for step in (1, 2, 4, 8, 16, 32):
-        smeared = smeared | smeared >> step
+        smeared = smeared | (smeared >> step)
     return np.bitwise_count(~smeared).astype(np.uint32)
 
 
 def trailing_zeros(a):
     a = unsigned(a)
-    return np.bitwise_count(~a & a - 1).astype(np.uint32)
+    return np.bitwise_count(~a & (a - 1)).astype(np.uint32)
 
 
 def reverse_bits(a):
-    return sum((a >> bit & 1) << width(a) - 1 - bit for bit in range(width(a)))
+    return sum(((a >> bit) & 1) << (width(a) - 1 - bit) for bit in range(width(a)))
 
 
 def truth_table(table: int, a, b, c):
     """Bit 4a + 2b + c of `table` is the result for the bits a, b and c."""
     result = a & 0
     for row in range(8):
-        if table >> row & 1:
-            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
-                c if row & 1 else ~c
+        if (table >> row) & 1:
+            result = result | (
+                (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
             )
     return result
 

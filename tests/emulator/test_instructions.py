@@ -100,7 +100,7 @@ def test_swizzles_follow_their_encoding():
     masks = [(31, 0, 4), (31, 0, 7), (24, 3, 0), (22, 1, 10)]
     lines = []
     for row, (kept, added, flipped) in enumerate(masks):
-        code = kept | added << 5 | flipped << 10
+        code = kept | (added << 5) | (flipped << 10)
         lines.append(f"""
             %lane{row} = call i32 @llvm.amdgcn.ds.swizzle(i32 %local, i32 {code})
             %at{row} = getelementptr [64 x i32], ptr addrspace(1) %out, i32 {row}, i32 %local
@@ -108,5 +108,5 @@ def test_swizzles_follow_their_encoding():
         """)
     out, lane = np.zeros((len(masks), 64), np.int32), np.arange(64)
     run_kernel(compile_kernel(lines, "gfx942"), "gfx942", [0, out], threads=64)
-    expected = [(lane & (32 | kept) | added) ^ flipped for kept, added, flipped in masks]
+    expected = [((lane & (32 | kept)) | added) ^ flipped for kept, added, flipped in masks]
     np.testing.assert_array_equal(out, expected)

@@ -10,7 +10,7 @@ from .syntax import instruction
 
 
 def _target(waves, distance) -> int:
-    return waves.next_place + 4 * ((distance.value & 0xFFFF ^ 0x8000) - 0x8000)
+    return waves.next_place + 4 * (((distance.value & 0xFFFF) ^ 0x8000) - 0x8000)
 
 
 @instruction("s_branch")

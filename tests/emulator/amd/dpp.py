@@ -8,23 +8,23 @@ from .operands import TEMPORARY
 
 # The lane that each lane reads. Reading outside one's own row of 16 is invalid.
 WITHIN_ROWS = {
-    "quad_perm": lambda lane, picks: lane & ~3 | np.array(picks)[lane & 3],
-    "dpp8": lambda lane, picks: lane & ~7 | np.array(picks)[lane & 7],
+    "quad_perm": lambda lane, picks: (lane & ~3) | np.array(picks)[lane & 3],
+    "dpp8": lambda lane, picks: (lane & ~7) | np.array(picks)[lane & 7],
     "row_shl": lambda lane, n: lane + n,
     "row_shr": lambda lane, n: lane - n,
-    "row_ror": lambda lane, n: lane & ~15 | lane - n & 15,
+    "row_ror": lambda lane, n: (lane & ~15) | ((lane - n) & 15),
     "row_mirror": lambda lane, _: lane ^ 15,
     "row_half_mirror": lambda lane, _: lane ^ 7,
     "row_xmask": lambda lane, n: lane ^ n,
-    "row_share": lambda lane, n: lane & ~15 | n,
-    "row_newbcast": lambda lane, n: lane & ~15 | n,
+    "row_share": lambda lane, n: (lane & ~15) | n,
+    "row_newbcast": lambda lane, n: (lane & ~15) | n,
 }
 ACROSS_ROWS = {
     "row_bcast": lambda lane, n: (lane & ~15) - 1 if n == 15 else np.where(lane > 31, 31, -1),
     "wave_shl": lambda lane, _: lane + 1,
     "wave_shr": lambda lane, _: lane - 1,
-    "wave_rol": lambda lane, _: lane + 1 & 63,
-    "wave_ror": lambda lane, _: lane - 1 & 63,
+    "wave_rol": lambda lane, _: (lane + 1) & 63,
+    "wave_ror": lambda lane, _: (lane - 1) & 63,
 }
 PATTERNS = WITHIN_ROWS | ACROSS_ROWS
 
@@ -40,13 +40,15 @@ def execute(waves, ins) -> None:
     (pattern,) = controls.keys() & PATTERNS
     other = PATTERNS[pattern](lane, controls[pattern])
     valid = (
-        other >> 4 == lane >> 4 if pattern in WITHIN_ROWS else (other >= 0) & (other < len(lane))
+        (other >> 4) == (lane >> 4)
+        if pattern in WITHIN_ROWS
+        else (other >= 0) & (other < len(lane))
     )
     other = other % len(lane)
     if "fi" not in controls:
         valid = valid & waves.active[:, other]
     rows, banks = controls.get("row_mask", 15), controls.get("bank_mask", 15)
-    enabled = (rows >> lane // 16 & banks >> lane // 4 % 4 & 1).astype(bool)
+    enabled = ((rows >> (lane // 16)) & (banks >> (lane // 4 % 4)) & 1).astype(bool)
 
     operands = list(ins.operands)
     source = operands[ins.first_source] = copy(operands[ins.first_source])

@@ -34,7 +34,7 @@ def write_lane(waves, ins, result, source, lane):
 
 @instruction("v_mbcnt_(?P<half>lo|hi)_u32_b32")
 def count_lower_lanes(waves, ins, result, mask, addend, *, half):
-    lower = (1 << waves.lane) - 1 >> (32 if half == "hi" else 0)
+    lower = ((1 << waves.lane) - 1) >> (32 if half == "hi" else 0)
     waves.write(result, U32, np.bitwise_count(waves.word(mask) & lower) + waves.word(addend))
 
 
@@ -48,7 +48,7 @@ def _gather_active(waves, result, source, lanes) -> None:
 def gather(waves, ins, result, address, source):
     lanes = (waves.word(address) + ins.modifiers.get("offset", 0)) // 4
     if waves.kernel.generation == 11:  # It stays within each half of a wave of 64.
-        lanes = waves.lane & 32 | lanes & 31
+        lanes = (waves.lane & 32) | (lanes & 31)
     _gather_active(waves, result, source, lanes)
 
 
@@ -68,15 +68,15 @@ def swizzle(waves, ins, result, source):
         case "SWAP":
             other = lane ^ int(numbers[0])
         case "REVERSE":
-            other = lane ^ int(numbers[0]) - 1
+            other = lane ^ (int(numbers[0]) - 1)
         case "BROADCAST":
-            other = lane & -int(numbers[0]) | int(numbers[1])
+            other = (lane & -int(numbers[0])) | int(numbers[1])
         case "QUAD_PERM":
-            other = lane & ~3 | np.array(numbers, int)[lane & 3]
+            other = (lane & ~3) | np.array(numbers, int)[lane & 3]
         case "BITMASK_PERM":  # Each of five bits is 0, 1, preserved or inverted.
             kept = int(numbers[0].translate(str.maketrans("01pi", "0011")), 2)
             flipped = int(numbers[0].translate(str.maketrans("01pi", "0101")), 2)
-            other = lane & (32 | kept) ^ flipped
+            other = (lane & (32 | kept)) ^ flipped
         case _:
             raise NotImplementedError(f"the swizzle {mode}")
     _gather_active(waves, result, source, other)
@@ -86,7 +86,9 @@ def swizzle(waves, ins, result, source):
 def permute_rows(waves, ins, result, source, low, high, *, across):
     """Each lane's nibble picks a lane of its own row of 16, or of the neighboring row."""
     nibbles = numerics.join(waves.word(high), waves.word(low)).view(np.int64)
-    lanes = waves.lane & ~15 ^ (16 if across else 0) | nibbles >> 4 * (waves.lane & 15) & 15
+    lanes = ((waves.lane & ~15) ^ (16 if across else 0)) | (
+        (nibbles >> (4 * (waves.lane & 15))) & 15
+    )
     values = _from_lanes(waves, waves.word(source), lanes)
     fetch_inactive, bound_control = ins.modifiers.get("op_sel", [0, 0])[:2]
     if not fetch_inactive:

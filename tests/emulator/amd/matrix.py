@@ -70,7 +70,7 @@ def sparse_mfma(waves, ins, result, a, b, indices, *, size, elements):
     a_values, b_values = _factors(waves, ins, (a, b), elements, int(size))
     kept = np.arange(a_values.shape[-1])
     first = 0 if ins.modifiers.get("cbsz") else ins.modifiers.get("abid", 0) * len(kept) % 16
-    places = waves.words(indices) >> 2 * (first + kept) & 3
+    places = (waves.words(indices) >> (2 * (first + kept))) & 3
     dense = np.zeros(b_values.shape, a_values.dtype)
     np.put_along_axis(dense, (places + kept // 2 * 4).reshape(a_values.shape), a_values, axis=-1)
     _accumulate(waves, ins, result, result, _multiply(dense, b_values), mfma_layout(int(size), 1))

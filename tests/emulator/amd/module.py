@@ -109,8 +109,8 @@ class Kernel:
         }
         sgprs = []
         for bit, (name, words) in enumerate(_USER_SGPRS.items()):
-            if self.enabled_sgprs >> bit & 1:
-                sgprs += [values.get(name, 0) >> 32 * i & 0xFFFFFFFF for i in range(words)]
+            if (self.enabled_sgprs >> bit) & 1:
+                sgprs += [(values.get(name, 0) >> (32 * i)) & 0xFFFFFFFF for i in range(words)]
         first, preloaded = divmod(self.preload, 128)
         return [*sgprs, *struct.unpack_from(f"{preloaded}I", arguments, 4 * first)]
 

@@ -64,6 +64,6 @@ def constant_word(value: int | float, is_float: bool, format: Format, word: int)
         value = int(format.encode(np.array([value]))[0])
     elif format is F64 and value > 64:
         value <<= 32
-    elif format.bits == 64 and format.is_signed and value >= 1 << 31:
+    elif format.bits == 64 and format.is_signed and value >= (1 << 31):
         value -= 1 << 32
-    return uniform(value >> 32 * word)
+    return uniform(value >> (32 * word))

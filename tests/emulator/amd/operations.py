@@ -12,25 +12,25 @@ from ..numerics import COMPARISONS, fused_multiply_add, join, width
 
 
 def shift_left(a, count):
-    return a << (count & width(a) - 1)
+    return a << (count & (width(a) - 1))
 
 
 def shift_right(a, count):
     """Arithmetic if `a` is signed."""
-    return a >> (count & width(a) - 1)
+    return a >> (count & (width(a) - 1))
 
 
 def permute_bytes(high, low, selectors):
     """A selector below 8 picks a byte, 8 to 11 a 16-bit part's sign, 12 zeros, and others ones."""
     both, value = join(high, low), 0
     for place in range(4):
-        selector = selectors >> 8 * place & 255
-        byte = both >> 8 * selector
+        selector = (selectors >> (8 * place)) & 255
+        byte = both >> (8 * selector)
         if selector.max() >= 8:
-            sign = -(both >> 16 * (selector & 3) + 15 & 1)
+            sign = -((both >> (16 * (selector & 3) + 15)) & 1)
             fill = np.where(selector == 12, np.uint64(0), np.uint64(255))
             byte = np.where(selector < 8, byte, np.where(selector < 12, sign, fill))
-        value = value | (byte & 255) << 8 * place
+        value = value | ((byte & 255) << (8 * place))
     return value
 
 
@@ -85,7 +85,7 @@ INTEGER = {
     "lshl_add": _of_three(shift_left, operator.add),
     "lshl_or": _of_three(shift_left, operator.or_),
     "add_lshl": _of_three(operator.add, shift_left),
-    "bfi": lambda mask, a, b: mask & a | ~mask & b,
+    "bfi": lambda mask, a, b: (mask & a) | (~mask & b),
     "bfm": lambda length, start: shift_left(shift_left(np.ones_like(length), length) - 1, start),
     "bfe": lambda a, start, length: numerics.bit_field(a, start & 31, length & 31),
     "bfrev|brev": numerics.reverse_bits,
@@ -95,11 +95,11 @@ INTEGER = {
     "ff0": lambda a: first_one_from_bottom(~a),
     "perm": permute_bytes,
     "alignbit": lambda high, low, count: join(high, low) >> (count & 31),
-    "alignbyte": lambda high, low, count: join(high, low) >> 8 * (count & 3),
-    "pack_ll": lambda a, b: a & 0xFFFF | b << 16,
-    "pack_lh": lambda a, b: a & 0xFFFF | b >> 16 << 16,
-    "pack_hl": lambda a, b: a >> 16 | b << 16,
-    "pack_hh": lambda a, b: a >> 16 | b >> 16 << 16,
+    "alignbyte": lambda high, low, count: join(high, low) >> (8 * (count & 3)),
+    "pack_ll": lambda a, b: (a & 0xFFFF) | (b << 16),
+    "pack_lh": lambda a, b: (a & 0xFFFF) | (b >> 16 << 16),
+    "pack_hl": lambda a, b: (a >> 16) | (b << 16),
+    "pack_hh": lambda a, b: (a >> 16) | (b >> 16 << 16),
     "sext": lambda a: a,
 }
 

@@ -33,7 +33,7 @@ def _inputs(waves, ins, sources, format, high: int) -> list:
 def _write_pair(waves, result, format, low, high) -> None:
     low, high = (format.encode(each).astype(np.uint32, copy=False) for each in (low, high))
     if format.bits == 16:
-        waves.write_word(result, 0, low | high << 16)
+        waves.write_word(result, 0, low | (high << 16))
     else:
         waves.write_word(result, 0, low)
         waves.write_word(result, 1, high)
@@ -83,7 +83,7 @@ def truncate_and_pack(waves, ins, result, *sources):
 @instruction("v_sat_pk_u8_i16")
 def saturate_to_bytes(waves, ins, result, source):
     low, high = (ins.format.saturate(_part(waves, source, ins.formats[1], i)) for i in (0, 1))
-    write_result(waves, ins, result, low | high.astype(np.uint16) << 8, FORMATS["u16"])
+    write_result(waves, ins, result, low | (high.astype(np.uint16) << 8), FORMATS["u16"])
 
 
 @instruction("v_ashr_pk_[iu]8_i32")
@@ -93,7 +93,7 @@ def shift_and_pack_bytes(waves, ins, result, low, high, count):
         ins.format.saturate(waves.read(each, ins.formats[1]) >> count) for each in (low, high)
     )
     low, high = (ins.format.encode(each).astype(np.uint32) for each in shifted)
-    waves.write_word(result, 0, insert(waves.word(result), (0, 16), low | high << 8))
+    waves.write_word(result, 0, insert(waves.word(result), (0, 16), low | (high << 8)))
 
 
 @instruction("v_(fma|mad)_mix(?P<half>lo|hi)?_f(16|32)", "op_sel op_sel_hi clamp")

@@ -109,14 +109,14 @@ def extreme(waves, ins, result, *sources, operation):
 @instruction("s_bfe_[iu](32|64)")
 def extract_field(waves, ins, result, a, control):
     control = waves.read(control, U32)
-    start, length = control & ins.format.bits - 1, control >> 16 & 127
+    start, length = control & (ins.format.bits - 1), (control >> 16) & 127
     values = numerics.bit_field(waves.read(a, ins.format), start, length)
     waves.write(result, ins.format, values)
     waves.set_scc(values != 0)
 
 
 def _bit(waves, ins, position):
-    return 1 << (waves.read(position, U32) & ins.format.bits - 1).astype(ins.format.dtype)
+    return 1 << (waves.read(position, U32) & (ins.format.bits - 1)).astype(ins.format.dtype)
 
 
 @instruction("s_bitset(?P<to>[01])_b(32|64)")
@@ -127,7 +127,7 @@ def set_bit(waves, ins, result, position, *, to):
 
 @instruction("s_bitcmp(?P<wanted>[01])_b(32|64)")
 def compare_bit(waves, ins, a, position, *, wanted):
-    is_set = waves.read(a, ins.format) & _bit(waves, ins, position) != 0
+    is_set = (waves.read(a, ins.format) & _bit(waves, ins, position)) != 0
     waves.set_scc(is_set == (wanted == "1"))
 
 

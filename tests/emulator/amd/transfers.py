@@ -107,7 +107,7 @@ def load_scalars(waves, ins, result, base, offset=None, *, buffer, kind):
 
 
 def _buffer_base(waves, resource) -> np.ndarray:
-    return waves.read(resource, I64) & (1 << 48) - 1
+    return waves.read(resource, I64) & ((1 << 48) - 1)
 
 
 def _pieces(room: np.ndarray, size: int):
@@ -218,7 +218,7 @@ def store_shared(waves, ins, address, data, *, kind):
 def _two_addresses(waves, ins, address, kind: str) -> list[np.ndarray]:
     unit = _size(kind) * (64 if "st64" in ins.name or "stride64" in ins.name else 1)
     base = _offset(waves, ins, address)
-    return [base + unit * ins.modifiers.get(name, 0) & M32 for name in ("offset0", "offset1")]
+    return [(base + unit * ins.modifiers.get(name, 0)) & M32 for name in ("offset0", "offset1")]
 
 
 @instruction(f"ds_(read2(st64)?|load_2addr(_stride64)?)_{KIND}", "offset0 offset1")

@@ -27,7 +27,8 @@ def write_result(waves, ins, result, values, format=None) -> None:
     if result.field and ins.unused_bits in ("UNUSED_PAD", "UNUSED_SEXT"):
         start, length = result.field
         bits = format.encode(values).astype(np.int32 if "SEXT" in ins.unused_bits else np.uint32)
-        waves.write_word(result, 0, U32.encode(bits << 32 - length >> 32 - length << start))
+        extended = bits << (32 - length) >> (32 - length)
+        waves.write_word(result, 0, U32.encode(extended << start))
     elif format.bits == 16 and not result.field and _keeps_high_half(waves, ins):
         bits = format.encode(values).astype(np.uint32)
         waves.write_word(result, 0, insert(waves.word(result), (0, 16), bits))
@@ -105,6 +106,7 @@ def select(waves, ins, result, if_clear, if_set, mask=None):
     write_result(waves, ins, result, np.where(waves.read_mask(mask or waves.vcc), *choices))
 
 
+# Every operation in operations.py, but for the products that widen their factors.
 @instruction(
     f"v_(?!({_PRODUCTS})_({_WIDENING}|u64_u32|i64_i32))"
     f"{one_of('operation', ['and|or|xor|not|xnor'], INTEGER, ARITHMETIC, FLOAT)}(_{TYPE})+",
@@ -142,7 +144,7 @@ def add_with_carry(waves, ins, result, carry_out, a, b, carry_in=None, *, operat
     a, b = (waves.read(each, U32).astype(np.int64) for each in ((b, a) if reverse else (a, b)))
     exact = OPERATIONS[operation](a, b + waves.read_mask(carry_in) if carry_in else b)
     write_result(waves, ins, result, exact)
-    waves.write_mask(carry_out, (exact >> 32 != 0) & waves.active)
+    waves.write_mask(carry_out, ((exact >> 32) != 0) & waves.active)
 
 
 @instruction("v_bitop3_b(16|32)", "bitop3")
@@ -177,7 +179,7 @@ def convert_number(waves, ins, result, source):
 
 @instruction("v_cvt_f32_ubyte(?P<byte>[0-3])", OUTPUT)
 def convert_byte(waves, ins, result, source, *, byte):
-    write_result(waves, ins, result, waves.read(source, U32) >> 8 * int(byte) & 255)
+    write_result(waves, ins, result, (waves.read(source, U32) >> (8 * int(byte))) & 255)
 
 
 @instruction("v_cvt_(?P<rounding>flr|floor|rpi|nearest)_i32_f32")
@@ -205,6 +207,6 @@ def classify(waves, ins, *operands, to_exec):
     *results, a, classes = operands
     a = waves.read(a, ins.format)
     size = np.select([np.isinf(a), abs(a) >= np.finfo(a.dtype).tiny, a != 0], [3, 2, 1], 0)
-    quiet = numerics.unsigned(a) >> np.finfo(a.dtype).nmant - 1 & 1
+    quiet = (numerics.unsigned(a) >> (np.finfo(a.dtype).nmant - 1)) & 1
     kind = np.where(np.isnan(a), quiet.astype(int), np.where(np.signbit(a), 5 - size, 6 + size))
-    _write_outcome(waves, results, to_exec, waves.read(classes, U32) >> kind & 1 == 1)
+    _write_outcome(waves, results, to_exec, ((waves.read(classes, U32) >> kind) & 1) == 1)

@@ -42,20 +42,20 @@ class Waves(Machine):
         self.registers[: len(first_sgprs)] = map(uniform, first_sgprs)
         thread = np.arange(self.count).reshape(self.shape) % padded
         x, y, z = coordinates(thread, launch.block)
-        self.registers[VGPR] = x | y << 10 | z << 20
+        self.registers[VGPR] = x | (y << 10) | (z << 20)
         workgroup = np.repeat(workgroups, padded // lanes)[:, None]
         self._place_ids(coordinates(workgroup, launch.grid), thread[:, :1] // lanes)
         self.write_mask(self.exec, thread < size)
 
     def _place_ids(self, workgroup: list[np.ndarray], wave: np.ndarray) -> None:
         if self.kernel.generation >= 12:
-            self.registers[TTMP + 7] = workgroup[1] | workgroup[2] << 16
+            self.registers[TTMP + 7] = workgroup[1] | (workgroup[2] << 16)
             self.registers[TTMP + 8] = wave.astype(np.uint32) << 25
             self.registers[TTMP + 9] = workgroup[0]
         else:
             resources = self.kernel.resources
-            enabled = [each for axis, each in enumerate(workgroup) if resources >> 7 + axis & 1]
-            first = resources >> 1 & 31
+            enabled = [each for axis, each in enumerate(workgroup) if (resources >> (7 + axis)) & 1]
+            first = (resources >> 1) & 31
             self.registers[first : first + len(enabled)] = enabled
 
     def running_changed(self) -> None:
@@ -117,7 +117,7 @@ class Waves(Machine):
         elif operand.field:
             start, length = operand.field
             bits = bits.view(np.int32) if operand.sign_extended else bits
-            bits = bits << 32 - start - length >> 32 - length
+            bits = bits << (32 - start - length) >> (32 - length)
         return format.decode(with_sign_modifiers(operand, bits, format))
 
     def write(self, operand: Operand, format: Format, values: np.ndarray) -> None:
@@ -163,7 +163,7 @@ class Waves(Machine):
 def with_sign_modifiers(operand: Operand, bits: np.ndarray, format: Format) -> np.ndarray:
     if not (operand.absolute or operand.negated):
         return bits
-    sign = format.storage.type(1 << format.bits - 1)
+    sign = format.storage.type(1 << (format.bits - 1))
     bits = bits.astype(format.storage, copy=False)
     bits = bits & ~sign if operand.absolute else bits
     return bits ^ sign if operand.negated else bits
@@ -171,5 +171,5 @@ def with_sign_modifiers(operand: Operand, bits: np.ndarray, format: Format) -> n
 
 def insert(word: np.ndarray, field: tuple[int, int], bits: np.ndarray) -> np.ndarray:
     start, length = field
-    mask = np.uint32((1 << length) - 1 << start)
-    return word & ~mask | bits << start & mask
+    mask = np.uint32(((1 << length) - 1) << start)
+    return (word & ~mask) | ((bits << start) & mask)

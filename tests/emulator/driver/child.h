@@ -75,7 +75,7 @@ static bool receive_all(void* data, size_t size) {
   return true;
 }
 
-// Returns the child's status. `subject` is a device, a module or a kernel. The caller frees `reply`.
+// Returns the child's status. `subject` is a device, a module or a kernel. Free `reply` after.
 static int ask(Word kind, Word subject, Bytes request, Bytes* reply) {
   Word header[] = {kind, subject, request.size};
   struct { Word status, size; } answer = {0};

@@ -60,7 +60,7 @@ static int allocate_on_device(Word* address, size_t size) {
 }
 
 static int allocate_on_host(Word* address, size_t size) { return allocate(address, size, NULL); }
-static int register_host_memory(Word address, size_t size) { return add_block(address, size, NULL); }
+static int register_host_memory(Word start, size_t size) { return add_block(start, size, NULL); }
 
 static int release(Word address) {
   int status = remove_block(address);
@@ -94,6 +94,6 @@ static int fill(Word address, uint32_t value, size_t count, int width) {
   return current()->error;
 }
 
-static int fill_8(Word address, uint8_t value, size_t count) { return fill(address, value, count, 1); }
-static int fill_16(Word address, uint16_t value, size_t count) { return fill(address, value, count, 2); }
-static int fill_32(Word address, uint32_t value, size_t count) { return fill(address, value, count, 4); }
+static int fill_8(Word to, uint8_t value, size_t count) { return fill(to, value, count, 1); }
+static int fill_16(Word to, uint16_t value, size_t count) { return fill(to, value, count, 2); }
+static int fill_32(Word to, uint32_t value, size_t count) { return fill(to, value, count, 4); }

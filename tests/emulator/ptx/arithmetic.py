@@ -159,7 +159,7 @@ def convert(threads, ins, result, *sources):
         )
     if target is FORMATS["tf32"]:
         bits = values.view(np.uint32)
-        half = 0x1000 if "rna" in ins.modifiers else 0xFFF + (bits >> 13 & 1)
+        half = 0x1000 if "rna" in ins.modifiers else 0xFFF + ((bits >> 13) & 1)
         values = target.decode(np.where(np.isfinite(values), bits + half, bits))
     elif ins.modifiers and ins.modifiers[0] in INTEGER_ROUNDING:
         values = INTEGER_ROUNDING[ins.modifiers[0]](values)

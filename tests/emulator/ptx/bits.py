@@ -34,8 +34,8 @@ def extract_field(threads, ins, result, a, start, length):
 def insert_field(threads, ins, result, *sources):
     field, base, start, length = (threads.read(source, ins.format) for source in sources)
     start, length = start & 255, length & 255
-    mask = (1 << length) - 1 << start
-    threads.write(result, ins.format, base & ~mask | field << start & mask)
+    mask = ((1 << length) - 1) << start
+    threads.write(result, ins.format, (base & ~mask) | ((field << start) & mask))
 
 
 @instruction("prmt")
@@ -44,9 +44,9 @@ def permute_bytes(threads, ins, result, *sources):
     low, high, selectors = (threads.read(source, U32) for source in sources)
     both, value = numerics.join(high, low), 0
     for place in range(4):
-        selector = selectors >> 4 * place
-        byte = both >> 8 * (selector & 7) & 255
-        value = value | np.where(selector & 8, (byte >> 7) * 255, byte) << 8 * place
+        selector = selectors >> (4 * place)
+        byte = (both >> (8 * (selector & 7))) & 255
+        value = value | (np.where(selector & 8, (byte >> 7) * 255, byte) << (8 * place))
     threads.write(result, U32, value)
 
 

@@ -18,7 +18,7 @@ def bank_counts(addresses: np.ndarray, size: int, threads: np.ndarray) -> dict[s
     """
     unit = max(size, 4)
     slots = BANKS_BYTES // unit
-    asked = np.unique(threads // slots << _OWNER_SHIFT | addresses // unit)
+    asked = np.unique(((threads // slots) << _OWNER_SHIFT) | (addresses // unit))
     _, phases = np.unique(asked >> _OWNER_SHIFT, return_inverse=True)
     words = np.zeros((phases[-1] + 1, slots), np.int64)
     np.add.at(words, (phases, asked % slots), 1)
@@ -27,7 +27,7 @@ def bank_counts(addresses: np.ndarray, size: int, threads: np.ndarray) -> dict[s
 
 def sector_counts(addresses: np.ndarray, size: int, threads: np.ndarray) -> dict[str, int]:
     """Each warp's request counts alone: a cache that a later request hits is not modelled."""
-    asked = np.unique(threads // 32 << _OWNER_SHIFT | addresses)
+    asked = np.unique(((threads // 32) << _OWNER_SHIFT) | addresses)
     sectors = np.unique(asked // SECTOR)
     return {"used_bytes": len(asked) * size, "sector_bytes": len(sectors) * SECTOR}
 

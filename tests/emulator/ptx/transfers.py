@@ -32,7 +32,7 @@ def locate(threads, space: str | None, address: Address, alignment: int, who):
         space = SPACES[tags[0]] if tags[0] in (1, 2) else "global"
     if space != "global":
         addresses &= 0xFFFFFFFF
-    if np.bitwise_or.reduce(addresses) & alignment - 1:
+    if np.bitwise_or.reduce(addresses) & (alignment - 1):
         raise Fault(f"{space} access of {alignment} B at a misaligned address")
     return space, addresses
 

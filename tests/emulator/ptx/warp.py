@@ -27,14 +27,14 @@ def shuffle(threads, ins, results, source, distance, bounds, members):
         return
     lane, distance = threads.lanes, threads.read(distance, I32) & 31
     bounds = threads.read(bounds, I32)
-    segment = bounds >> 8 & 31
-    limit = lane & segment | bounds & 31 & ~segment
+    segment = (bounds >> 8) & 31
+    limit = (lane & segment) | (bounds & 31 & ~segment)
     mode = ins.modifiers[-1]
     other = {
         "up": lane - distance,
         "down": lane + distance,
         "bfly": lane ^ distance,
-        "idx": lane & segment | distance & ~segment,
+        "idx": (lane & segment) | (distance & ~segment),
     }[mode]
     valid = other >= limit if mode == "up" else other <= limit
     values = threads.read_each(source, U32)[threads.ids - lane + np.where(valid, other, lane)]
