@@ -8,9 +8,11 @@ import pytest
 from tests.backends.gpu.running import mismatches
 from tests.backends.gpu.spaces import NCHW
 from tests.backends.nvidia.problems import family_of, small
-from tuner_service.backends import build, make_target
+from tuner_service.backends import build, make_spec, make_target
+from tuner_service.compiler import proof
 from tuner_service.compiler.emit import emit
-from tuner_service.compiler.text import shaped
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.compiler.text import commas, shaped
 from tuner_service.records import Module
 from tuner_service.runner.cases import encode, make_case
 
@@ -70,6 +72,34 @@ def test_more_shared_memory_than_48_kb_launches():
 def test_another_epilogue_is_left_to_iree(epilogue):
     other = small(epilogue=epilogue)
     assert kernels(other, best(FUSED, split_k=1)) == ["", "multiply"]
+
+
+def test_one_entry_serves_every_layer_with_its_root_op(tmp_path):
+    other, candidate = small(epilogue=["bias", "scale"]), best(FUSED, split_k=1)
+    kinds = [shaped("tensor", *each) for each in FUSED.arguments]
+    result = shaped("tensor", FUSED.operands[2].shape, "f16")
+    calls = [("ours", 2, 3), ("ours", 3, 2), ("other", 2, 3)]
+    lines = [
+        emit(FUSED).replace("@main", "private @ours"),
+        emit(other).replace("@main", "private @other"),
+        f"{emit(FUSED).partition(' -> ')[0]} -> ({commas([result] * 3)}) {{",
+        "%more = arith.negf %arg0 : " + kinds[0],
+        "%most = arith.addf %arg0, %arg0 : " + kinds[0],
+        *(
+            f"%y{i} = call @{name}({x}, %arg1, %arg{a}, %arg{b}) : ({commas(kinds)}) -> {result}"
+            for i, (x, (name, a, b)) in enumerate(
+                zip(("%arg0", "%more", "%most"), calls, strict=True)
+            )
+        ),
+        f"return %y0, %y1, %y2 : {commas([result] * 3)}}}",
+    ]
+    flags = [*make_spec(make_target("sm_90"), candidate.entries).write(tmp_path), "-o=m.vmfb"]
+    run_compiler([*flags, *proof.flags(tmp_path)], source="\n".join(lines), folder=tmp_path)
+    vmfb = (tmp_path / "m.vmfb").read_bytes()
+    assert list(proof.uses(candidate.entries, tmp_path).values()) == [3]
+    # The two with our epilogue share one kernel, and the third has the root op's alone.
+    assert len(re.findall(rb"\.entry tuned_\w+_multiply", vmfb)) == 2
+    assert mismatches("sm_90", FUSED, vmfb) == [None]
 
 
 def test_sums_that_do_not_start_at_zero_keep_their_start():

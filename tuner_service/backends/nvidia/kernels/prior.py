@@ -30,7 +30,7 @@ _SHARED_BYTES = dict.fromkeys(("sm_80", "sm_87"), 163 * _KB)
 _SHARED_BYTES |= dict.fromkeys(("sm_90", "sm_100", "sm_103", "sm_110"), 227 * _KB)
 _LEAST_SHARED_BYTES = 99 * _KB
 _REGISTERS = 65536
-_OTHER_REGISTERS = 39
+_OTHER_REGISTERS = 36
 _SCHEDULERS = 4
 # Of one multiprocessor, in a cycle.
 _MMA_BYTES = 2048
@@ -84,7 +84,8 @@ class MultiplyPrior:
         held = tiling.warp_m * tiling.warp_n // WARP + (tiling.warp_m + tiling.warp_n) // 2
         for tile, (run, words) in zip((tiling.tile_m, tiling.tile_n), self._sides, strict=True):
             copies = tile * tiling.tile_k * self.item_bytes // VECTOR_BYTES // tiling.threads
-            held += (2 if run % tile else 0) * copies + words * copies
+            # The others' addresses are held too, for a moment.
+            held += ((2 if run % tile else 0) + words) * copies + copies // 4
         return held + _OTHER_REGISTERS
 
     @cached_property
