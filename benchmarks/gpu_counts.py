@@ -60,7 +60,7 @@ def assembled(ptx, arch):
 
 def others_per_mma(cubin):
     """For each loop that holds an MMA."""
-    listing, _ = tool("nvdisasm", cubin, "--print-code")
+    listing, _ = tool("nvdisasm", cubin, "--print-code", "--no-dataflow")
     labels, names, found = {}, [], []
     for line in listing.splitlines():
         if label := re.match(r"(\.L\w+):", line):

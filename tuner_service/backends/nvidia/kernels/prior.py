@@ -10,7 +10,7 @@ from .computation import Computation
 from .depthwise import Patch, groups_per_workgroup
 from .guards import guards
 from .indexing import merged, tiles
-from .multiply import Tiling
+from .multiply import STEP_BYTES, Tiling
 from .plan import Plan
 from .ptx import VECTOR_BYTES, WARP
 
@@ -30,7 +30,7 @@ _SHARED_BYTES = dict.fromkeys(("sm_80", "sm_87"), 163 * _KB)
 _SHARED_BYTES |= dict.fromkeys(("sm_90", "sm_100", "sm_103", "sm_110"), 227 * _KB)
 _LEAST_SHARED_BYTES = 99 * _KB
 _REGISTERS = 65536
-_OTHER_REGISTERS = 36
+_OTHER_REGISTERS = 32
 _SCHEDULERS = 4
 # Of one multiprocessor, in a cycle.
 _MMA_BYTES = 2048
@@ -86,7 +86,8 @@ class MultiplyPrior:
             copies = tile * tiling.tile_k * self.item_bytes // VECTOR_BYTES // tiling.threads
             # The others' addresses are held too, for a moment.
             held += ((2 if run % tile else 0) + words) * copies + copies // 4
-        return held + _OTHER_REGISTERS
+        # Each MMA step reads both operands from addresses of its own.
+        return held + 2 * tiling.tile_k * self.item_bytes // STEP_BYTES + _OTHER_REGISTERS
 
     @cached_property
     def _sides(self) -> list[tuple[int, int]]:
