@@ -29,10 +29,16 @@ def fault(problem, arch):
         ("sm_90", NCHW | POINTWISE, "matmul", faults.TRANSPOSED),
         ("sm_80", POINTWISE | {"direction": "wgrad"}, "matmul", faults.TRANSPOSED),
         ("sm_90", NCHW | {"filter_layout": "OHWI"}, "igemm", faults.MIXED_SUMS),
+        ("gfx942", {"groups": 4, "kernel_size": [1, 5]}, "igemm", faults.MISPLACED_GROUPS),
         ("gfx1100", {"filter_layout": "OHIW"}, "igemm", faults.MIXED_SUMS),
         ("gfx942", NCHW | {"direction": "dgrad"}, "igemm", faults.MIXED_SUMS),
         ("sm_80", NCHW | DILATED | {"input_size": [6, 46]}, "threads", faults.SKIPPED_DILATION),
-        ("gfx1201", {"kernel_size": 1}, "matmul", faults.STRANDED_PADDING),
+        (
+            "gfx1201",
+            NCHW | {"kernel_size": 1, "input_size": [1, 16], "padding": [0, 1]},
+            "matmul",
+            faults.STRANDED_PADDING,
+        ),
         (
             "sm_80",
             NCHW | {"kernel_size": 1, "groups": 16, "out_channels": 16},
@@ -85,6 +91,7 @@ def test_a_space_is_listed_where_the_compiler_crashes_on_its_default():
         ("sm_90", NCHW | POINTWISE | {"dtype": "f32"}),
         ("sm_75", {"dtype": "f32"}),
         ("gfx942", NCHW | POINTWISE),
+        ("gfx942", {"groups": 4}),
         ("gfx942", {"filter_layout": "HWIO", "direction": "wgrad"}),
     ],
 )

@@ -49,6 +49,7 @@ def card(target: Target) -> Card:
         registers=512 if cdna else 1024,
         thread_registers=512 if cdna else 256,
         mma_types=("f16", "bf16", "i8", *(["f32"] if cdna or target.arch == "gfx1250" else [])),
+        mma_blocks=cdna,
         skinny_crash=target.arch == "gfx950",
         levers=(*levers, "direct_loads") if target.arch == "gfx950" else levers,
         splits=("fwd", "dgrad", "wgrad"),

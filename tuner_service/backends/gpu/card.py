@@ -29,6 +29,8 @@ class Card:
     """The card lacks the intrinsics that IREE gives it."""
     mma_sync: bool = False
     """Its intrinsics start from zeros alone, and IREE stores their transposed sums wrongly."""
+    mma_blocks: bool = False
+    """Some of its intrinsics multiply several groups at once."""
     skinny_crash: bool = False
     """IREE dies while it picks a sparse intrinsic for a product with few rows."""
     levers: tuple[Lever, ...] = ()

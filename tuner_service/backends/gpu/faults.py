@@ -5,6 +5,7 @@ from math import prod
 from tuner_service.compiler.emit import roots
 from tuner_service.compiler.root import Root
 from tuner_service.problem import Conv
+from tuner_service.problem.dtypes import BYTES
 from tuner_service.records import Target
 
 from .card import Card
@@ -15,9 +16,11 @@ MIXED_SUMS = "IREE's im2col sums in one order for the input and in another for t
 TRANSPOSED = "IREE swaps two of mma.sync's sums when the result is transposed"
 SKIPPED_DILATION = "IREE's im2col may read the taps of a dilated filter as neighbours"
 STRANDED_PADDING = "IREE ignores the low padding of a 1x1 when it copies the input"
+MISPLACED_GROUPS = "IREE may pick an intrinsic for several groups, and mixes up its sums"
 SKINNY_CRASH = "IREE's compiler crashes on a product with few rows"
 _SKINNY, _WIDE = 4, 64
 _SPARSE_ROWS, _SPARSE_DEPTH = 8, 128
+_PLAIN_SIDE, _PLAIN_BYTES = 16, 32
 
 
 def default_fault(conv: Conv, target: Target, card: Card) -> str:
@@ -36,9 +39,19 @@ def _fault(root: Root, card: Card) -> str:
         return MIXED_SUMS
     if card.skinny_crash and _is_sparse(root, nest):
         return SKINNY_CRASH
+    if card.mma_blocks and _misplaces_groups(root, nest):
+        return MISPLACED_GROUPS
     if nest.skips_dilation:
         return SKIPPED_DILATION
     return TRANSPOSED if card.mma_sync and nest.is_transposed else ""
+
+
+def _misplaces_groups(root: Root, nest: Nest) -> bool:
+    """It has no need of such an intrinsic where a group's channels fill a plain one."""
+    if root.groups % 2 or not nest.windows:
+        return False
+    filled = root.inputs * BYTES[root.dtypes[0]] % _PLAIN_BYTES == 0 and root.outputs >= _PLAIN_SIDE
+    return not filled and any(nest.y.index(side[-1]) < nest.y.index("G") for side in nest.sides)
 
 
 def _is_sparse(root: Root, nest: Nest) -> bool:

@@ -51,7 +51,7 @@ def describe_gpu(dispatch: Dispatch, card: Card) -> Gpu:
 def _mmas(intrinsics: list[Any], dispatch: Dispatch) -> list[Mma]:
     found = []
     for intrinsic in intrinsics:
-        if isinstance(intrinsic, iree_gpu.MMAIntrinsic) and _is_plain(intrinsic.name):
+        if isinstance(intrinsic, iree_gpu.MMAIntrinsic) and is_plain(intrinsic.name):
             attribute = iree_gpu.MMAAttr.get(intrinsic, ctx=dispatch.module.context)
             if list(map(str, attribute.abc_element_types)) == dispatch.dtypes:
                 m, n, k = attribute.mnk_shape
@@ -59,6 +59,6 @@ def _mmas(intrinsics: list[Any], dispatch: Dispatch) -> list[Mma]:
     return found
 
 
-def _is_plain(name: str) -> bool:
+def is_plain(name: str) -> bool:
     """A block intrinsic has a fourth size, and NV_WMMA has no layout to distribute."""
     return name.count("x") == 2 and not name.startswith("NV_WMMA")

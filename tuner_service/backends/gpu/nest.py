@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
 from math import prod
 from typing import Self
 
@@ -110,24 +109,12 @@ class Nest:
         return order
 
 
-def merged(loops: dict[str, int], operands: Sequence[Sequence[str]]) -> dict[str, int]:
-    """Of an op without a window. A loop takes in one that follows it wherever either appears."""
-    words = ["".join(axis for axis in axes if axis in loops) for axes in operands]
-    for a, b in permutations(loops, 2):
-        if all(a + b in word for word in words if a in word or b in word):
-            rest = {loop: size for loop, size in loops.items() if loop != b}
-            return merged(rest | {a: loops[a] * loops[b]}, operands)
-    return loops
-
-
 def strands_padding(root: Root) -> bool:
-    """Merging the op's loops leaves a fused padding in a dispatch of its own."""
+    """IREE keeps a padding for the op that reads it, but fuses it only into one with a window."""
     nest = Nest.of(root)
-    x, loops = [axis[0] for axis in nest.x], {k: n for k, n in root.loops.items() if n > 1}
-    fused = not root.splits_groups and not set(nest.scaled) & set(x)
-    if nest.windows or not fused or not any(window.pad_left for window in root.windows):
-        return False
-    return not merged(loops, [x, nest.w, nest.y]).keys() >= set(x)
+    sliced = any(axis[0] in nest.scaled for axis in nest.x)
+    low = any(window.pad_left for window in root.windows)
+    return low and not (nest.windows or sliced or root.splits_groups)
 
 
 def preprocessed(root: Root, target: Target) -> Root:

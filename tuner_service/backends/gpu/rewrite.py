@@ -5,6 +5,7 @@ An op loses its marks when IREE folds or merges its loops, so the new one has th
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from math import prod
 from typing import Self
 
@@ -16,7 +17,7 @@ from tuner_service.compiler.text import MARKER, affine_map, commas
 from tuner_service.records import Entry
 
 from .card import Card
-from .nest import Nest, merged, strands_padding
+from .nest import Nest, strands_padding
 from .split import part_sizes
 
 Loops = dict[str, int]
@@ -79,11 +80,11 @@ def _function(root: Root, card: Card, parts: int | None) -> str:
         if order := _filter_order(root, card):
             w = w.on(out.transpose(w.tensor, list(map(w.axes.index, order))), order)
         if not Nest.of(root).windows:
-            loops = merged(loops, [x.axes, w.axes, y.axes])
+            loops = _merged(loops, [x.axes, w.axes, y.axes])
             x, w, y = (_reshaped(out, each, loops) for each in (x, w, y))
         # Or IREE folds a transposition of the filter into the op, be it ours or its own.
-        fence = f"iree_tensor_ext.compute_barrier.start {w.tensor.name} : {w.tensor.type} ->"
-        w = replace(w, tensor=out.tensor(fence, w.tensor.shape, w.tensor.dtype))
+        w = _fenced(out, w)
+        x = _fenced(out, x) if strands_padding(root) else x
         inputs = (w, x) if _exchanges(root, card) else (x, w)
         # An op without a sum is fused with its neighbours, and only its body is left.
         marks, inner = [MARKER], "" if set(loops) & set(REDUCTIONS) else f" {{{MARKER}}}"
@@ -117,6 +118,23 @@ def _folded(out: TensorWriter, tensor: Tensor, indices: Sequence[Index], loops: 
         text = f"tensor.extract_slice {tensor.name}{box} : {tensor.type} to"
         tensor = out.tensor(text, sizes, tensor.dtype)
     return _Operand(out.reshape(tensor, [size for size in sizes if size > 1]), kept)
+
+
+def _merged(loops: Loops, operands: Sequence[Sequence[str]]) -> Loops:
+    """Of an op without a window. A loop takes in one that follows it wherever either appears."""
+    words = ["".join(axis for axis in axes if axis in loops) for axes in operands]
+    for a, b in permutations(loops, 2):
+        if all(a + b in word for word in words if a in word or b in word):
+            rest = {loop: size for loop, size in loops.items() if loop != b}
+            return _merged(rest | {a: loops[a] * loops[b]}, operands)
+    return loops
+
+
+def _fenced(out: TensorWriter, operand: _Operand) -> _Operand:
+    """IREE fuses nothing across this, and it costs nothing at run time."""
+    tensor = operand.tensor
+    fence = f"iree_tensor_ext.compute_barrier.start {tensor.name} : {tensor.type} ->"
+    return replace(operand, tensor=out.tensor(fence, tensor.shape, tensor.dtype))
 
 
 def _reshaped(out: TensorWriter, operand: _Operand, loops: Loops) -> _Operand:

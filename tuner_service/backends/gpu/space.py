@@ -19,7 +19,7 @@ from .card import Card
 from .family import Family, Points
 from .forms import Form, find_forms
 from .gemm import Gemm, as_written, implicit
-from .hardware import Gpu, describe_gpu
+from .hardware import Gpu, describe_gpu, is_plain
 from .mma import mma_tilings
 from .threads import thread_tilings
 
@@ -85,7 +85,8 @@ class OpSpace:
         knobs = {"pipeline": config["pipeline"], "method": _DEFAULT_METHOD}
         knobs["threads"] = prod(config["workgroup_size"])
         if config["mma_kind"]:
-            if gpu.card.mma_missing or gpu.stores_wrongly(gemm):
+            grouped = bool(gemm.batch) and not is_plain(config["mma_kind"])
+            if gpu.card.mma_missing or gpu.stores_wrongly(gemm) or grouped:
                 return
             knobs |= {k: config[k] for k in ("mma_kind", "subgroup_m_count", "subgroup_n_count")}
             for name, loops in (("tile_m", gemm.m), ("tile_n", gemm.n)):
