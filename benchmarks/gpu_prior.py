@@ -24,6 +24,7 @@ from tuner_service.problem.parse import parse_problem
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PULL, LEAST = 0.5, 0.1
+UNSPLIT = "--iree-dispatch-creation-enable-split-reduction=false"
 
 
 def winners():
@@ -38,7 +39,7 @@ def held_out(winner):
 
 def sample(winner):
     """The logarithm of each term for every tiling, and which tilings are the winner's."""
-    target = make_target("gfx942")
+    target = make_target("gfx942", flags=[UNSPLIT])
     dispatch = find_dispatches(emit(parse_problem(winner["problem"])), target)[0]
     gpu = describe_gpu(dispatch, card(target))
     tilings = mma_tilings(dispatch, gpu, Builder(dispatch.module.context, gpu))[0]
