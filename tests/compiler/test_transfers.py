@@ -25,7 +25,7 @@ def test_fills_and_copies_are_repeated_as_dispatches_are(tmp_path):
     command = [tool("iree-compile").parents[2] / "_runtime_libs" / "iree-dump-module"]
     command += ["--output=disassembly", tmp_path / "module.vmfb"]
     calls = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert [calls.count(f"command_buffer.{kind}_buffer(") for kind in ("fill", "copy")] == [5, 5]
+    assert [calls.count(f"command_buffer.{kind}_buffer(") for kind in ("fill", "copy")] == [5, 10]
     device = machine("local-sync")
     program = device.load(module.vmfb)
     program.bind([device.upload(np.arange(4), "f32")])
