@@ -3,10 +3,10 @@
 import pytest
 
 from tests.backends.gpu.random_jobs import run_job
-from tests.backends.gpu.random_problems import KINDS, random_case
+from tests.backends.gpu.random_problems import random_case
 
 
-@pytest.mark.parametrize("seed", range(4, 4 + 2 * len(KINDS)))
+@pytest.mark.parametrize("seed", range(4, 14))
 def test_a_job_ends_with_flags_that_build_a_right_kernel(seed):
     arch, _, conv = random_case(seed)
     outcome = run_job(arch, conv, count=3)

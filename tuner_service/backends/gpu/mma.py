@@ -12,11 +12,11 @@ from tuner_service.records import Knobs
 
 from . import prior
 from .attributes import Builder
-from .family import Columns, Family, cheapest, cross, pick, stack, table
+from .family import Column, Columns, Family, cheapest, cross, pick, stack, table
 from .gemm import Gemm, as_written, implicit, loops_of, scaled_loops
 from .hardware import Gpu, Mma
 from .knobs import MmaPoint, Order, Promote, typed
-from .tiles import covered, divisors, misreads_taps, shapes_for, share, spread, tiles_for
+from .tiles import covered, divisors, shapes_for, share, spread, tiles_for
 from .variants import usual_settings, variants
 
 _SUBGROUPS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
@@ -70,7 +70,7 @@ class MmaTilings:
         depths = [k for k in tiles_for(depth, mma.k) if self.method != "vector" or depth % k == 0]
         rows = cross(rows, table("mma_kind tile_k", [(code, k) for k in depths]))
         allowed = prior.shared_bytes(gemm, rows) <= gpu.shared_bytes
-        allowed &= ~misreads_taps(gemm, rows)
+        allowed &= ~_misreads_taps(gemm, rows)
         if self.method == "vector":
             for side in ("tile_m", "tile_n"):
                 allowed &= rows[side] * rows["tile_k"] % rows["threads"] == 0
@@ -158,8 +158,21 @@ class MmaTilings:
             return {"padding": tile}
         early = [0] * len(self.dispatch.bounds)
         for loop in last if last == self.dispatch.dims["batch"][-1:] else self.gemm.output:
-            early[loop] = workgroup[loop]
+            # Only where it is needed: an unread end of the input would make it negative.
+            early[loop] = workgroup[loop] if self.gemm.bounds[loop] % workgroup[loop] else 0
         return {"padding": tile, "padding_conv": early}
+
+
+def _misreads_taps(gemm: Gemm, rows: Columns) -> Column:
+    """Where each thread copies a vector that fits the dilated filter's width, IREE misreads it."""
+    depth, threads, widest = rows["tile_k"], rows["threads"], prior.LOAD_BYTES // gemm.item_bytes
+    wrong = np.zeros(len(depth), bool)
+    for side in ("tile_m", "tile_n") if gemm.copies_taps else ():
+        each, rest = np.divmod(rows[side] * depth, threads)
+        width = np.minimum(np.where(rest, widest, np.minimum(each, widest)), depth)
+        for size in (width, depth % width):
+            wrong |= (size > 1) & (gemm.dilated_taps % np.maximum(size, 1) == 0)
+    return wrong
 
 
 def _reads_all(dispatch: Dispatch) -> bool:

@@ -11,7 +11,7 @@ from .family import Family, cheapest, cross, pick, table
 from .gemm import Gemm, as_written, implicit
 from .hardware import Gpu
 from .knobs import BlockPoint, typed
-from .tiles import divisors, misreads_taps
+from .tiles import divisors
 
 _MAX_LANES = 512
 _HANDICAP = {"shared": 3.3, "threads": 4.0}
@@ -35,7 +35,6 @@ class ThreadTilings:
         rows = cross(rows, table("tile_k", [[k] for k in divisors(depth, 32 if staged else 8)]))
         fits = rows["thread_m"] * rows["thread_n"] * rows["tile_k"] <= 1024
         if staged:
-            fits &= ~misreads_taps(gemm, rows)
             fits &= 2 * rows["tile_m"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 2
             fits &= rows["tile_n"] * rows["tile_k"] * gemm.item_bytes <= gpu.shared_bytes // 4
         if not fits.any():
@@ -64,6 +63,6 @@ def thread_tilings(dispatch: Dispatch, gpu: Gpu, builder: Builder) -> list[Threa
         return []
     found = [ThreadTilings("threads", False, plain, gpu, builder)]
     staged = plain if dispatch.kind == "contraction" else implicit(dispatch)
-    if staged and staged.is_matrix_product:
+    if staged and staged.is_matrix_product and not staged.copies_taps:
         found.append(ThreadTilings("shared", staged is not plain, staged, gpu, builder))
     return found

@@ -4,12 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 from math import gcd, prod
 
-import numpy as np
-
-from .family import Column, Columns
-from .gemm import Gemm
-from .prior import LOAD_BYTES
-
 MAX_TILE = 512
 _ROUND_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 
@@ -64,18 +58,6 @@ def shapes_for(sizes: tuple[int, ...], unit: int) -> list[tuple[int, ...]]:
             if known is None or covered(sizes, tile) < covered(sizes, known):
                 best[count * width] = tile
     return [best[total] for total in sorted(best)]
-
-
-def misreads_taps(gemm: Gemm, rows: Columns) -> Column:
-    """Where each thread copies a vector that fits the dilated filter's width, IREE misreads it."""
-    depth, threads, widest = rows["tile_k"], rows["threads"], LOAD_BYTES // gemm.item_bytes
-    wrong = np.zeros(len(depth), bool)
-    for side in ("tile_m", "tile_n") if gemm.copies_taps else ():
-        each, rest = np.divmod(rows[side] * depth, threads)
-        width = np.minimum(np.where(rest, widest, np.minimum(each, widest)), depth)
-        for size in (width, depth % width):
-            wrong |= (size > 1) & (gemm.dilated_taps % np.maximum(size, 1) == 0)
-    return wrong
 
 
 def share(steps: Sequence[int], takers: int) -> list[int]:
