@@ -61,6 +61,8 @@ def multiply_kernel(plan: Plan, tiling: Tiling) -> Ptx:
     computation = plan.computation
     ptx = Ptx(2 + len(computation.extras), tiling.threads)
     ptx.reserve(tiling.stages * tiling.stage_bytes(BYTES[computation.arrays[0].dtype]))
+    # Or ptxas spills a few registers in order to fit one more workgroup.
+    ptx.directives.append(".minnctapersm 1")
     with ptx.if_unaligned():
         sum_each_element(ptx, computation)
     for product in computation.products:

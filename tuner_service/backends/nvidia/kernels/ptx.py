@@ -71,6 +71,7 @@ class Ptx:
     def __init__(self, inputs: int, threads: int) -> None:
         self.threads = threads
         self.workgroups = self.shared_bytes = 0
+        self.directives: list[str] = []
         self._lines: list[str] = []
         self._counts: Counter[str] = Counter()
         self._known: dict[str, str] = {}
@@ -191,6 +192,7 @@ class Ptx:
             ".extern .shared .align 128 .b8 shared[];",
             f".visible .entry {name}({parameters})",
             f".maxntid {self.threads}, 1, 1",
+            *self.directives,
             "{",
             *(f".reg .{t} %{kind}<{self._counts[kind] + 1}>;" for kind, t in _REGISTERS.items()),
         ]
