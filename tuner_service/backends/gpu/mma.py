@@ -158,8 +158,7 @@ class MmaTilings:
             return {"padding": tile}
         early = [0] * len(self.dispatch.bounds)
         for loop in last if last == self.dispatch.dims["batch"][-1:] else self.gemm.output:
-            # Only where it is needed: an unread end of the input would make it negative.
-            early[loop] = workgroup[loop] if self.gemm.bounds[loop] % workgroup[loop] else 0
+            early[loop] = workgroup[loop]
         return {"padding": tile, "padding_conv": early}
 
 
