@@ -10,8 +10,8 @@ from tuner_service.records import knobs_id
 
 def test_the_best_generated_points_lead_and_iree_s_follow():
     space, ours = space_of(layer(), "sm_90"), family_of(layer()).points
-    assert space.points[:3] == ours[:3]
-    assert space.points[3]["pipeline"] == "TileAndFuse"
+    assert space.points[:12] == ours[:12]
+    assert space.points[12]["pipeline"] == "TileAndFuse"
     every = list(space.points)
     assert len(set(map(knobs_id, every))) == len(space.points)
     assert [p for p in every if p["pipeline"] == "AsyncMma"] == ours

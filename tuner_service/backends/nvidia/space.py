@@ -10,6 +10,8 @@ from ..gpu.card import Card
 from ..gpu.space import GpuSpace, make_space
 from .kernels.family import PIPELINES, Family
 
+_LEAD = 9
+"""Generated points ahead of the turns. IREE's tensor-core kernels keep values on the stack."""
 _TURN = 4
 """Of so many points in a row, the last is IREE's."""
 
@@ -40,7 +42,7 @@ class _Mixed(Sequence[Knobs]):
 
     def __init__(self, ours: Sequence[Knobs], theirs: Sequence[Knobs]) -> None:
         self._ours, self._theirs = ours, theirs
-        self._turns = min(len(ours) // (_TURN - 1), len(theirs))
+        self._turns = min(max(len(ours) - _LEAD, 0) // (_TURN - 1), len(theirs))
 
     def __len__(self) -> int:
         return len(self._ours) + len(self._theirs)
@@ -53,8 +55,9 @@ class _Mixed(Sequence[Knobs]):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         index = range(len(self))[index]
-        passed = min(index // _TURN, self._turns)
-        if passed < self._turns and index % _TURN == _TURN - 1:
+        turn, place = divmod(max(index - _LEAD, 0), _TURN)
+        passed = min(turn, self._turns)
+        if passed < self._turns and place == _TURN - 1:
             return self._theirs[passed]
         if index - passed < len(self._ours):
             return self._ours[index - passed]
