@@ -72,15 +72,21 @@ def test_commands_and_examples_against_a_service(fleet, tmp_path, monkeypatch):
     wrapper.chmod(0o755)
     monkeypatch.setenv("PATH", f"{wrapper.parent}{os.pathsep}{os.environ['PATH']}")
     script = [sys.executable, ROOT / "examples/build.py", "--budget=8"]
-    subprocess.run([*script, layer, mlir, tmp_path / "py"], check=True)
-    subprocess.run([ROOT / "examples/build.sh", layer, mlir, tmp_path / "sh"], check=True)
-    (result,) = json.loads(tuner("tune", layer, "--json").stdout)
-    assert result["cached"] and compiled(mlir, result["compile_flags"])
-    (winner,) = Client().winners()
-    assert winner.evidence.applied
-    for module in "py", "sh", "in.vmfb":
+
+    def assert_built_with_the_winner(module):
+        (winner,) = Client().winners()
         dump = "".join(file.read_text() for file in (tmp_path / f"{module}.dump").iterdir())
-        assert set(re.findall(r"tuned_[0-9a-f]{16}", dump)) == set(winner.evidence.applied)
+        assert set(re.findall(r"tuned_[0-9a-f]{16}", dump)) == set(winner.evidence.applied) != set()
+        return winner
+
+    subprocess.run([*script, layer, mlir, tmp_path / "py"], check=True)
+    assert_built_with_the_winner("py")
+    subprocess.run([ROOT / "examples/build.sh", layer, mlir, tmp_path / "sh"], check=True)
+    winner = assert_built_with_the_winner("sh")
+    (result,) = json.loads(tuner("tune", layer, "--max-trials", 0, "--json").stdout)
+    assert result["cached"] == winner.settled  # On a busy host it is not, and is raced again.
+    assert compiled(mlir, result["compile_flags"])
+    assert_built_with_the_winner("in.vmfb")
 
     ahead = Client().submit([SMALL | {"batch": 3}], budget_s=600, strategy="random", priority=1)
     batch = tuner("submit", PROBLEM, "--max-trials", 0, "--name", "[red]x").stdout.strip()

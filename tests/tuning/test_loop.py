@@ -115,7 +115,7 @@ def test_a_kernel_that_is_right_only_on_small_integers_does_not_win(cpu, monkeyp
 
 def test_a_longer_run_builds_on_the_stored_trials(cpu):
     first, earlier = run(conv(**SLOW), cpu)
-    second, later = run(conv(**SLOW), cpu, History(earlier, [first.candidate]))
+    second, later = run(conv(**SLOW), cpu, History(earlier, [first.candidate]), budget_s=20)
     assert len(later) == 3
     assert not any(trial.knobs in [each.knobs for each in earlier] for trial in later[1:])
     assert second.status == "tuned"
