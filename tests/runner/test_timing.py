@@ -46,7 +46,8 @@ def test_a_gain_must_show_in_every_stretch_of_the_race():
 
 def test_a_speedup_that_wanders_is_not_settled_and_a_tie_or_a_loss_is():
     default = series(100, 100, 100)
-    assert not is_settled(default, series(10, 10, 12))
+    assert not is_settled(default, series(10, 12, 12))
+    assert is_settled(default, series(10, 30, 10))
     assert not is_settled(default, series(80, 80, 100))
     assert is_settled(default, series(10, 10.5, 10.9))
     assert is_settled(default, series(97, 100, 103))

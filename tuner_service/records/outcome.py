@@ -19,7 +19,7 @@ def new_id() -> str:
 @dataclass(frozen=True)
 class Timing:
     median_us: float
-    """Of the fastest tenth of the samples."""
+    """Of the fastest samples in the quietest stretch."""
     spread_us: float
     """The interquartile range."""
     samples: int

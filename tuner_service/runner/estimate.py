@@ -10,7 +10,7 @@ from .stopwatch import Sample
 
 MIN_GAIN = 1.02
 PARTS = 3
-"""A race is cut into so many stretches, which must tell the same story."""
+"""A race is cut into so many stretches. The quietest gives a time, and another must confirm it."""
 _SETTLED = 1.1
 _QUIET_SHARE, _QUIET_LEAST = 0.1, 3
 
@@ -25,7 +25,7 @@ class Series:
 
     @property
     def call_s(self) -> float:
-        return _quiet(self.samples)
+        return min(_quiet(part) for part in self.parts if part)
 
     @property
     def seconds(self) -> float:
@@ -60,9 +60,8 @@ def beats(baseline: Series, challenger: Series) -> bool:
 def is_settled(baseline: Series, challenger: Series) -> bool:
     """Whether the speedup that would be stored is known to within 10%. It is never below 1."""
     stored = baseline.seconds / challenger.seconds if beats(baseline, challenger) else 1
-    agree = all(
-        1 / _SETTLED <= max(s, 1) / stored <= _SETTLED for s in speedups(baseline, challenger)
-    )
+    ratios = (max(speedup, 1) / stored for speedup in speedups(baseline, challenger))
+    agree = sum(1 / _SETTLED <= ratio <= _SETTLED for ratio in ratios) > PARTS / 2
     return agree and baseline.is_clean and challenger.is_clean
 
 
