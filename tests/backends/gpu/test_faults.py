@@ -63,6 +63,17 @@ def test_the_default_is_wrong_and_a_candidate_right(arch, fields, method, reason
     assert fault(problem, arch) == reason
 
 
+def test_a_padding_at_the_far_end_alone_is_kept_from_a_slice():
+    """One phase of this dgrad is a 1x1 on dy without its first row."""
+    sizes = {"in_channels": 8, "out_channels": 8, "groups": 8, "input_size": [8, 11]}
+    problem = layer(**NCHW | sizes, direction="dgrad", kernel_size=[1, 5], stride=[1, 3])
+    default = build(emit(problem), make_target("gfx1100"), DEFAULT)
+    ours = built(problem, "gfx1100", space_of(problem, "gfx1100").points[0])
+    theirs, wrong = mismatches("gfx1100", problem, default.vmfb, ours.vmfb)
+    assert "elements are wrong" in (theirs or "IREE has mended it")
+    assert (wrong, fault(problem, "gfx1100")) == (None, faults.STRANDED_PADDING)
+
+
 @pytest.mark.parametrize("arch", ["sm_70", "sm_75"])
 def test_f16_compiles_only_without_the_matrix_unit(arch):
     problem = layer(**SMALL)

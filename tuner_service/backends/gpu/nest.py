@@ -113,8 +113,7 @@ def strands_padding(root: Root) -> bool:
     """IREE keeps a padding for the op that reads it, but fuses it only into one with a window."""
     nest = Nest.of(root)
     sliced = any(axis[0] in nest.scaled for axis in nest.x)
-    low = any(window.pad_left for window in root.windows)
-    return low and not (nest.windows or sliced or root.splits_groups)
+    return root.is_padded and not (nest.windows or sliced or root.splits_groups)
 
 
 def preprocessed(root: Root, target: Target) -> Root:
