@@ -112,7 +112,7 @@ def test_a_device_on_which_nothing_runs_fails_the_job(emulated, monkeypatch):
         run(PLAIN, "hip://0", max_trials=3)
 
 
-def test_two_devices_share_the_trials(emulated, monkeypatch):
+def test_two_devices_share_the_trials(emulated):
     log = emulated("gfx1100", count=2)
     winner, trials = run(PLAIN, "hip", max_trials=4)
     assert {launch["device"] for launch in launches(log)} == {0, 1}
