@@ -113,7 +113,7 @@ def main() -> None:
     building.set_defaults(run=build)
     building.add_argument("--target", default="sm_90", help="an architecture or a product")
     building.add_argument("-o", "--output", type=Path, default=HERE / "out" / "kit")
-    building.add_argument("--limit", type=int, default=48, help="candidates for each layer")
+    building.add_argument("--limit", type=int, default=40, help="candidates for each layer")
     building.add_argument("--layers", type=Path, help="a file of problems, in place of ours")
     building.add_argument("--only", action="append", metavar="NAME")
     building.add_argument("--python", default="3.12", help="of the host; none carries no wheels")

@@ -61,7 +61,9 @@ def run_job(arch, conv, count=10):
 
     with (
         emulation(arch) as environment,
-        mock.patch.dict(os.environ, environment),
+        # Each process has an emulated card of its own, so none waits for another.
+        tempfile.TemporaryDirectory() as locks,
+        mock.patch.dict(os.environ, environment | {"TUNER_LOCK_DIR": locks}),
         mock.patch.object(Runner, "call", patiently),
         mock.patch.multiple(loop, _RACE_MAX_S=0, _LONGEST_RACE_S=0),
     ):
