@@ -36,7 +36,7 @@ def measure(conv, device, machine, arguments) -> dict:
     call, expected = pytorch(conv, case.arguments)
     if agreement(got, expected) > 1e-4:
         raise SystemExit(f"{conv.notation}: the winner differs from PyTorch")
-    default_s, tuned_s, torch_s = in_turns([default.seconds, tuned.seconds, timer(call)])
+    default_s, tuned_s, torch_s = in_turns(list(map(timer, (default.call, tuned.call, call))))
     timed = [trial for trial in trials if trial.median_us]
     best_so_far = list(accumulate((trial.median_us for trial in timed), min))
     return {

@@ -51,7 +51,7 @@ def race(name: str, folder: Path, budget: float) -> None:
     for program in programs:
         program.bind([machine.upload(x, "f32")])
     error = agreement(machine.download(programs[1].call()[0]), session.run(None, {"x": x})[0])
-    timers = [*(p.seconds for p in programs), timer(lambda: session.run(None, {"x": x}))]
+    timers = [*(timer(p.call) for p in programs), timer(lambda: session.run(None, {"x": x}))]
     default, tuned, theirs = (1e3 * seconds for seconds in in_turns(timers))
     print(
         f"{name}: tuned in {tuning_s:.0f} s, {dict(statuses)}, off by {error:.1e} of the scale\n"

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 
 from commands import tuner
-from rivals import in_turns, rebuilt
+from rivals import in_turns, rebuilt, timer
 
 from tuner_service.problem.parse import parse_problem
 from tuner_service.runner.cases import make_case
@@ -30,7 +30,7 @@ def main() -> None:
             conv = parse_problem(result["problem"])
             case = make_case(conv, real=True)
             programs.append(rebuilt(machine, conv, result["compile_flags"], case)[0])
-    dense_s, sparse_s = in_turns([program.seconds for program in programs])
+    dense_s, sparse_s = in_turns([timer(program.call) for program in programs])
     print(
         f"dense {dense_s * 1e3:.2f} ms, sparse {sparse_s * 1e3:.2f} ms: {dense_s / sparse_s:.1f}x"
     )

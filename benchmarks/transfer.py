@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from commands import tuner
-from rivals import in_turns, rebuilt
+from rivals import in_turns, rebuilt, timer
 
 from tuner_service.problem.parse import parse_problem
 from tuner_service.runner.cases import make_case
@@ -45,7 +45,7 @@ def main() -> None:
             both = [
                 rebuilt(machine, conv, each["compile_flags"], case)[0] for each in (short, whole)
             ]
-        short_s, whole_s = in_turns([program.seconds for program in both])
+        short_s, whole_s = in_turns([timer(program.call) for program in both])
         print(
             f"{conv.notation}: 8 trials reach {whole_s / short_s:.0%} of {whole['trials']} trials"
         )

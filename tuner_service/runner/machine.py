@@ -99,9 +99,5 @@ class Program:
     def sample(self, calls: int) -> Sample:
         return self._stopwatch(self._invoke)(calls)
 
-    def seconds(self, calls: int) -> float:
-        """Per call."""
-        return self.sample(calls).seconds
-
     def _invoke(self) -> None:
         self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))
