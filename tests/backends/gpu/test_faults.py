@@ -74,6 +74,12 @@ def test_a_padding_at_the_far_end_alone_is_kept_from_a_slice():
     assert (wrong, fault(problem, "gfx1100")) == (None, faults.STRANDED_PADDING)
 
 
+def test_an_input_that_outlasts_its_windows_is_not_padded_early():
+    arch, _, problem = random_case(129)
+    assert "must be non-negative" in build(emit(problem), make_target(arch), DEFAULT).message
+    built(problem, arch, space_of(problem, arch).points[0])
+
+
 @pytest.mark.parametrize("arch", ["sm_70", "sm_75"])
 def test_f16_compiles_only_without_the_matrix_unit(arch):
     problem = layer(**SMALL)

@@ -105,6 +105,21 @@ def loops_of(index: Any) -> list[int]:
     )
 
 
+def has_unread_tail(dispatch: Dispatch) -> bool:
+    """Whether the last window ends before the input does, along some axis."""
+
+    def last(index: Any) -> int:
+        if isinstance(index, ir.AffineDimExpr):
+            return int(dispatch.bounds[index.position]) - 1
+        if isinstance(index, ir.AffineConstantExpr):
+            return int(index.value)
+        parts = last(index.lhs), last(index.rhs)
+        return prod(parts) if isinstance(index, ir.AffineMulExpr) else sum(parts)
+
+    axes = zip(dispatch.maps[0].results, dispatch.op.operands[0].type.shape, strict=True)
+    return any(last(index) + 1 < size for index, size in axes)
+
+
 def scaled_loops(dispatch: Dispatch) -> list[int]:
     """Those with a stride or a dilation."""
     return [loop for index in dispatch.maps[0].results for loop in _scaled(index)]

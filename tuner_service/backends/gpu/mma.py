@@ -13,7 +13,7 @@ from tuner_service.records import Knobs
 from . import prior
 from .attributes import Builder
 from .family import Column, Columns, Family, cheapest, cross, pick, stack, table
-from .gemm import Gemm, as_written, implicit, loops_of, scaled_loops
+from .gemm import Gemm, as_written, has_unread_tail, implicit, loops_of, scaled_loops
 from .hardware import Gpu, Mma
 from .knobs import MmaPoint, Order, Promote, typed
 from .tiles import covered, divisors, shapes_for, share, spread, tiles_for
@@ -153,8 +153,9 @@ class MmaTilings:
         if self.method == "matmul":
             return {"padding": tile}
         # Padding before im2col saves masks, but IREE fuses it only along the input's plain axes.
+        # It would also pad an unread tail by a negative amount.
         last = loops_of(self.dispatch.maps[0].results[-1])
-        if len(last) > 1:
+        if len(last) > 1 or has_unread_tail(self.dispatch):
             return {"padding": tile}
         early = [0] * len(self.dispatch.bounds)
         for loop in last if last == self.dispatch.dims["batch"][-1:] else self.gemm.output:
