@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Modules are compiled when first used, and the tests start hundreds of processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test dev lint wheel-check emulator-check
+.PHONY: demo test dev lint wheel-check emulator-check model-benchmark
 
 demo: $(VENV)/.base
 	$(BIN)/tuner tune examples/resnet_layer.json --budget 40
@@ -27,6 +27,9 @@ wheel-check: $(VENV)/.dev
 emulator-check: $(VENV)/.triton
 	$(BIN)/pytest -q tests/emulator/check_triton.py $(ARGS)
 
+model-benchmark: $(VENV)/.openvino
+	$(BIN)/python benchmarks/models.py $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
@@ -41,4 +44,9 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 $(VENV)/.triton: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[triton]'
+	touch $@
+
+# Without its dependencies, one of which is its telemetry.
+$(VENV)/.openvino: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps openvino
 	touch $@

@@ -1,135 +1,136 @@
-"""Tunes whole ONNX models on one thread, and races them with IREE's default and ONNX Runtime."""
+"""Races whole models: IREE's default, ours untuned and tuned, ONNX Runtime and OpenVINO."""
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import geometric_mean
 
-import numpy as np
-import onnxruntime
-from commands import tuner
+import engines
+from commands import memory_of_children, tuner
 from networks import NETWORKS, export
 from peer import agreement
 from rivals import in_turns, timer
 
-from tuner_service.backends import make_space, make_target, spec_for
-from tuner_service.backends.devices import attach
-from tuner_service.jobs.service import Service
-from tuner_service.models.building import build_model
-from tuner_service.models.loading import open_model
-from tuner_service.models.user_flags import UserFlags
-from tuner_service.problem.parse import parse_problem
-from tuner_service.records import Evidence, Timing, Winner
-from tuner_service.records.outcome import new_id
+from tuner_service.backends.devices import Device, attach
 from tuner_service.runner.machine import Machine
-from tuner_service.settings import Settings
-from tuner_service.store import problems, sql, winners
 
-BUDGETS = {"resnet18": 600, "mobilenet_v2": 200, "unet": 60}
-HERE = "--device", "local-sync"
+DEVICES = {"one": "local-sync", "all": "local-task"}
+PEERS = {"ONNX Runtime": engines.onnx_runtime, "OpenVINO": engines.openvino}
+OURS = "predicted", "tuned"
+RIVALS = "default", *OURS, *PEERS
+TOLERANCE = 1e-4
 
 
-def race(name: str, folder: Path, budget: float) -> None:
-    path, home = export(name, folder / f"{name}.onnx"), folder / name
-    _, tuning_s = tuner(home, "tune", path, *HERE, "--total-budget", budget)
-    report, _ = tuner(home, "compile", path, *HERE, "-o", folder / "tuned.vmfb")
-    tuner(folder / "empty", "compile", path, *HERE, "-o", folder / "default.vmfb")
-    statuses = Counter(each["status"] for each in report for _ in range(each["count"]))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session, machine = onnxruntime.InferenceSession(path, options), Machine("local-sync")
-    x = np.random.default_rng(0).standard_normal(session.get_inputs()[0].shape, np.float32)
-    programs = [
-        machine.load((folder / f"{build}.vmfb").read_bytes(), "main_graph")
-        for build in ("default", "tuned")
-    ]
-    for program in programs:
-        program.bind([machine.upload(x, "f32")])
-    error = agreement(machine.download(programs[1].call()[0]), session.run(None, {"x": x})[0])
-    timers = [*(timer(p.call) for p in programs), timer(lambda: session.run(None, {"x": x}))]
-    default, tuned, theirs = (1e3 * seconds for seconds in in_turns(timers))
-    print(
-        f"{name}: tuned in {tuning_s:.0f} s, {dict(statuses)}, off by {error:.1e} of the scale\n"
-        f"  default {default:.1f} ms, tuned {tuned:.1f} ms, ONNX Runtime {theirs:.1f} ms: "
-        f"{default / tuned:.1f}x the default, {theirs / tuned:.2f} of ONNX Runtime",
-        flush=True,
+@dataclass
+class Row:
+    model: str
+    ms: dict[str, float] = field(default_factory=dict)
+    error: float = 0
+    """The larger of our builds'."""
+    compile_s: float = 0
+    peak_bytes: int = 0
+    """These two are of the dearer `tuner compile`."""
+
+    def share(self, build: str) -> float:
+        return min(self.ms[peer] for peer in PEERS) / self.ms[build]
+
+
+def default_build(model: Path, device: Device, output: Path) -> bool:
+    tools, imported = Path(sys.executable).parent, output.with_suffix(".mlir")
+    steps = (
+        [tools / "iree-import-onnx", model, "-o", imported],
+        [tools / "iree-compile", imported, *device.target.flags, "-o", output],
     )
-    if name == "resnet18":
-        overhead(path, home)
+    return all(subprocess.run(step, capture_output=True).returncode == 0 for step in steps)
 
 
-def overhead(path: Path, home: Path) -> None:
-    """`tuner compile`, ONNX import included, against `iree-compile` on the imported model."""
-    service, target = (
-        Service(Settings(data_dir=home, database_url=None)),
-        attach("local-sync").target,
-    )
-    with open_model(path, {}, weights=True) as model:
-        keys = [layer.conv.key for layer in model.survey(target.flags).layers]
-        with service.database.write() as db:
-            stored = winners.current(db, target.id, keys)
-            winners.load_entries(db, stored.values())
-            real = [view.to_record() for view in stored.values()]
-            _add_copies(db, target, real[0], 10_000)
-        flags = spec_for(target, real).write(model.scratch)
-        output = model.scratch / "out.vmfb"
-        stock = [Path(sys.executable).with_name("iree-compile"), model.mlir, *flags, "-o", output]
-        pairs = []
-        for _ in range(3):
-            started = time.monotonic()
-            subprocess.run(stock, check=True)
-            pairs.append(
-                (time.monotonic() - started, tuner(home, "compile", path, *HERE, "-o", output)[1])
-            )
-    alone, ours = np.median(pairs, axis=0)
-    print(f"  iree-compile {alone:.1f} s, tuner compile {ours:.1f} s: {ours - alone:+.1f} s")
+def our_build(build: str, model: Path, device: Device, output: Path, budget: float, row: Row):
+    home, here = Path(tempfile.mkdtemp(prefix=build, dir=output.parent)), ("--device", device.uri)
+    if build == "tuned":
+        tuner(home, "tune", model, *here, "--total-budget", budget)
+    accept = ["--accept", "predicted"] if build == "predicted" else []
+    with memory_of_children() as held:
+        _, seconds = tuner(home, "compile", model, *here, *accept, "-o", output)
+    row.compile_s, row.peak_bytes = max(row.compile_s, seconds), max(row.peak_bytes, *held)
 
 
-def _add_copies(db, target, winner: Winner, count: int) -> None:
-    """Filler for the tables: one winner, filed under other problems."""
-    sizes = {"in_channels": 8, "input_size": 9, "kernel_size": 3}
-    convs = [parse_problem(sizes | {"out_channels": 1 + i}) for i in range(count)]
-    problems.save(db, convs)
-    copies = [replace(winner, id=new_id()) for _ in convs]
-    pairs = zip(convs, copies, strict=True)
-    winners.merge(db, [(winners.row_of(conv, target, w, sql.now(db)), w) for conv, w in pairs])
+def race(model: Path, device: Device, folder: Path, options: argparse.Namespace) -> Row:
+    row, inputs, threads = Row(model.stem), engines.random_inputs(model), device.target.threads
+    machine, running = Machine(device.uri, threads), {}
+    for build in (each for each in ("default", *OURS) if each not in options.without):
+        output = folder / f"{model.stem}-{device.uri}-{build}.vmfb"
+        if build in OURS:
+            our_build(build, model, device, output, options.budget, row)
+        elif not default_build(model, device, output):
+            print(f"IREE's default does not build {model.stem}", file=sys.stderr)
+            continue
+        running[build] = engines.iree(output, inputs, machine)
+    running |= {peer: start(model, inputs, threads) for peer, start in PEERS.items()}
+    for name, (_, outputs) in running.items():
+        pairs = zip(outputs, running["ONNX Runtime"][1], strict=True)
+        errors = [agreement(got, expected) for got, expected in pairs]
+        error = max(errors) if all(each >= 0 for each in errors) else float("inf")
+        if name in OURS:
+            row.error = max(row.error, error)
+        elif error > TOLERANCE:
+            print(f"{name} is off by {error:.0e} on {model.stem}", file=sys.stderr)
+    seconds = in_turns([timer(call) for call, _ in running.values()], options.rounds)
+    row.ms = {name: 1e3 * each for name, each in zip(running, seconds, strict=True)}
+    return row
 
 
-def gpu_specs(folder: Path) -> None:
-    """Compiled only: does each convolution's first candidate apply inside the model?"""
-    path = export("resnet18", folder / "half.onnx", half=True)
-    unmeasured = Timing(1, 0, 0), Timing(1, 0, 0), Evidence(0, 0, (), 0)
-    for target in map(make_target, ("gfx942", "sm_80")):
-        with open_model(path, {}, weights=True) as model:
-            layers = model.survey(target.flags).layers
-            spaces = {conv.key: make_space(conv, target) for conv in {each.conv for each in layers}}
-            firsts = {
-                k: Winner("tuned", s.candidate(s.points[0]), *unmeasured) for k, s in spaces.items()
-            }
-            _, outcomes = build_model(model, layers, target, UserFlags.parse([]), firsts)
-        applied = sum(each.count for each in outcomes if each.status == "applied")
-        print(f"resnet18 in f16 on {target.arch}: {applied} of {len(layers)} applied", flush=True)
+def show(*cells: str) -> None:
+    print(f"| {cells[0]:16} | {' | '.join(f'{cell:>15}' for cell in cells[1:])} |", flush=True)
+
+
+def table(models: list[Path], device: Device, folder: Path, options) -> list[Row]:
+    target, rows = device.target, []
+    ours = [build for build in OURS if build not in options.without]
+    rivals = [name for name in RIVALS if name not in options.without]
+    print(f"\n{target.model} ({target.isa}), threads: {target.threads}. Times are in ms.\n")
+    heads = *rivals, *(f"share {build}" for build in ours), "error", "compile s", "peak GB"
+    show("model", *heads)
+    show("---", *["--:"] * len(heads))
+    for model in models:
+        rows.append(row := race(model, device, folder, options))
+        times = (f"{row.ms[name]:.2f}" if name in row.ms else "-" for name in rivals)
+        costs = f"{row.error:.0e}", f"{row.compile_s:.0f}", f"{row.peak_bytes / 1e9:.1f}"
+        show(row.model, *times, *(f"{row.share(build):.2f}" for build in ours), *costs)
+    for title, summary in ("geometric mean", geometric_mean), ("lowest", min):
+        shares = (f"{summary([row.share(build) for row in rows]):.2f}" for build in ours)
+        show(title, *[""] * len(rivals), *shares, "", "", "")
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(NETWORKS)}, gpu; all by default")
-    parser.add_argument("--budget", type=float, help="seconds for each model")
-    parser.add_argument("--keep", type=Path, help="copy the models and databases here")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        for part in arguments.parts or [*NETWORKS, "gpu"]:
-            if part == "gpu":
-                gpu_specs(Path(folder))
-            else:
-                race(part, Path(folder), arguments.budget or BUDGETS[part])
-        if arguments.keep:
-            shutil.copytree(folder, arguments.keep, dirs_exist_ok=True)
+    parser.add_argument("models", nargs="*", help=f"ONNX files, or of {', '.join(NETWORKS)}")
+    parser.add_argument("--threads", nargs="+", choices=DEVICES, default=list(DEVICES))
+    parser.add_argument("--without", nargs="+", choices=["default", *OURS], default=[])
+    parser.add_argument("--budget", type=float, default=120, help="seconds of tuning a model")
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each rival gets")
+    parser.add_argument("--keep", type=Path, help="leave the models, modules and databases here")
+    options = parser.parse_args()
+    for name in options.models:
+        if name not in NETWORKS and not Path(name).is_file():
+            parser.error(f"{name} is neither a file nor one of {', '.join(NETWORKS)}")
+    if not find_spec("openvino"):
+        parser.error("OpenVINO is not installed: run `make model-benchmark`")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        models = [
+            export(name, folder / f"{name}.onnx") if name in NETWORKS else Path(name)
+            for name in options.models or NETWORKS
+        ]
+        devices = [attach(DEVICES[threads]) for threads in options.threads]
+        rows = [row for device in devices for row in table(models, device, folder, options)]
+    if wrong := {row.model for row in rows if row.error > TOLERANCE}:
+        raise SystemExit(f"further than {TOLERANCE} from ONNX Runtime: {', '.join(sorted(wrong))}")
 
 
 if __name__ == "__main__":

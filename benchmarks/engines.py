@@ -1,0 +1,49 @@
+"""Ways to run a whole model. Each gives a call to time, and the outputs of one call."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import iree.runtime as rt
+import numpy as np
+import onnxruntime
+
+from tuner_service.runner.machine import Machine
+
+Inputs = dict[str, np.ndarray]
+Running = tuple[Callable[[], object], list[np.ndarray]]
+
+
+def random_inputs(model: Path) -> Inputs:
+    rng = np.random.default_rng(0)
+    arguments = onnxruntime.InferenceSession(model).get_inputs()
+    return {each.name: rng.standard_normal(each.shape, np.float32) for each in arguments}
+
+
+def iree(module: Path, inputs: Inputs, machine: Machine) -> Running:
+    vmfb = module.read_bytes()
+    name = rt.VmModule.copy_buffer(rt.VmInstance(), vmfb).function_names[0]
+    program = machine.load(vmfb, name.removesuffix("$async"))
+    program.bind([machine.upload(values, "f32") for values in inputs.values()])
+    return program.call, [machine.download(result) for result in program.call()]
+
+
+def onnx_runtime(model: Path, inputs: Inputs, threads: int) -> Running:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Its threads spin within a call, as by default, but not on into the next rival's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model, options)
+    return lambda: session.run(None, inputs), session.run(None, inputs)
+
+
+def openvino(model: Path, inputs: Inputs, threads: int) -> Running:
+    from openvino import Core
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = Core().compile_model(model, "CPU", settings).create_infer_request()
+    outputs = list(request.infer(inputs).values())
+    return lambda: request.infer(share_outputs=True), outputs
