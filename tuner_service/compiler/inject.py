@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Protocol
 
 from tuner_service.records import Entry
@@ -45,7 +46,7 @@ def inject(root: Root, definitions: str) -> Entry:
 def rewrite(
     signature: str, matcher: str, prove: Callable[[Proof], Site], definitions: str, absorbs: int
 ) -> Entry:
-    """`matcher` accepts a convolution, and `prove` goes on from it, `%op`, to the ops around it."""
+    """`matcher` accepts an op, and `prove` goes on from it, `%op`, to the ops around it."""
     out = Proof()
     with out.each("%ops", "%op"):
         site = prove(out)
@@ -87,7 +88,7 @@ class Replacement(TensorWriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self._kernels: dict[str, Kernel] = {}
+        self._executables: dict[str, dict[str, Kernel]] = {MARKER: {}}
 
     @contextmanager
     def function(self, arguments: Sequence[Tensor], result: Tensor) -> Iterator[None]:
@@ -100,26 +101,39 @@ class Replacement(TensorWriter):
         self.line(f"util.return {result.name} : {result.type}")
 
     def dispatch(
-        self, name: str, kernel: Kernel, inputs: Sequence[Tensor], shape: Sequence[int], dtype: str
+        self,
+        name: str,
+        kernel: Kernel,
+        inputs: Sequence[Tensor],
+        shape: Sequence[int],
+        dtype: str,
+        *,
+        constant: bool = False,
     ) -> Tensor:
-        self._kernels[f"{MARKER}_{name}"] = kernel
+        """IREE folds a `constant` one by compiling its whole executable, so it gets its own."""
+        owner = f"{MARKER}_constants" if constant else MARKER
+        self._executables.setdefault(owner, {})[f"{MARKER}_{name}"] = kernel
         names, types = commas(t.name for t in inputs), commas(t.type for t in inputs)
-        text = f"flow.dispatch @{MARKER}::@{MARKER}_{name}({names}) : ({types}) ->"
+        text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"
         return self.tensor(text, shape, dtype)
 
     @property
     def definitions(self) -> str:
-        out = Writer()
-        with out.region(f"stream.executable private @{MARKER}"):
-            for name, kernel in self._kernels.items():
-                export = f"stream.executable.export public @{name}"
-                with out.region(f"{export} workgroups() -> (index, index, index)"):
-                    counts = commas(out.constant(count, "index") for count in kernel.grid)
-                    out.line(f"stream.return {counts} : index, index, index")
-            with out.region("builtin.module"):
-                for name, kernel in self._kernels.items():
-                    out.lines(kernel.function(name))
-        return self.text + out.text
+        return self.text + "".join(starmap(_executable, self._executables.items()))
+
+
+def _executable(symbol: str, kernels: dict[str, Kernel]) -> str:
+    out = Writer()
+    with out.region(f"stream.executable private @{symbol}"):
+        for name, kernel in kernels.items():
+            export = f"stream.executable.export public @{name}"
+            with out.region(f"{export} workgroups() -> (index, index, index)"):
+                counts = commas(out.constant(count, "index") for count in kernel.grid)
+                out.line(f"stream.return {counts} : index, index, index")
+        with out.region("builtin.module"):
+            for name, kernel in kernels.items():
+                out.lines(kernel.function(name))
+    return out.text
 
 
 def operands_of(root: Root) -> list[Tensor]:

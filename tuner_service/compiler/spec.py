@@ -12,10 +12,12 @@ from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.records import Entry, Stage, Target, Winner
 
+from .emit import ANCHOR
 from .matchers import OP, PARAM, Proof
 from .released import sound
 from .text import MARKER, Writer, commas
 from .user_spec import ENTRY_POINT, USERS_ENTRY_POINT, split_user_spec
+from .whole import is_whole
 
 FILES: dict[Stage, str] = {"codegen": "spec.mlir", "preprocessing": "spec.preprocessing.mlir"}
 
@@ -24,6 +26,9 @@ LIBRARY_FLAG = f"--iree-codegen-transform-dialect-library={{}}{ENTRY_POINT}"
 """For the back ends that ignore the other flag without a word."""
 _LINALG_OPS = (
     f"%linalg = transform.structured.match interface{{LinalgOp}} in %module : ({OP}) -> {OP}\n"
+)
+_ANCHORS = (
+    f"%anchors = transform.structured.match attributes {{{ANCHOR}}} in %module : ({OP}) -> {OP}\n"
 )
 _CLOSED = ("flow.dispatch.region", "scf.forall", "linalg.generic", "tensor.generate", "tensor.pad")
 
@@ -42,7 +47,10 @@ class Spec:
         files = {FILES["codegen"]: self._codegen()}
         if entries := self._of("preprocessing"):
             main = f"@__transform_main(%module: {OP} {{transform.readonly}})"
-            body = _convolutions() + "".join(_applied(e, "%convolutions") for e in entries)
+            body = _convolutions() + _ANCHORS
+            body += "".join(
+                _applied(e, "%anchors" if is_whole(e) else "%convolutions") for e in entries
+            )
             files[FILES["preprocessing"]] = _module(_sequence(main, body))
         return files
 

@@ -100,6 +100,8 @@ def _check_blocks(conv: Description) -> None:
 
 
 def _check_operands(conv: Description) -> None:
+    if conv.constant_filter and conv.direction == "wgrad":
+        raise ProblemError("constant_filter", "a wgrad computes the filter, so it is no constant")
     _check_elements("kernel_size", "filter", prod(conv.shape("w")))
     _check_elements("output_size", "output", prod(conv.shape("y")))
     for field, operand in zip(("input_ops", "filter_ops", "epilogue"), conv.operands, strict=True):

@@ -77,6 +77,7 @@ class Description:
     filter_ops: tuple[Step, ...] = ()
     epilogue: tuple[Step, ...] = ()
     blocks: tuple[Block, ...] = ()
+    constant_filter: bool = False
     name: str | None = field(default=None, compare=False)
 
     @property
@@ -176,6 +177,7 @@ class Description:
             option("p", self.pad_left + self.pad_right, 0),
             option("g", (self.groups,), 1),
             f"{len(self.blocks)} blocks" if self.blocks else "",
+            "const" if self.constant_filter else "",
             *(f"+{step.op}" for step in self.epilogue),
         ]
         return " ".join(filter(None, words))

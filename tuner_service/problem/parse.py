@@ -50,7 +50,7 @@ class _Strict(BaseModel):
 class StepInput(_Strict):
     op: StepOp
     value: Real | None = Field(None, description="For scale; without it, one per channel")
-    alpha: Real | None = Field(None, description="For leaky_relu")
+    alpha: Real | None = Field(None, description="For leaky_relu, hardsigmoid and elu")
     min: Real | None = None
     max: Real | None = None
 
@@ -97,6 +97,9 @@ class Problem(_Strict):
     filter_ops: Steps | None = None
     epilogue: Steps | None = None
     blocks: list[BlockInput] | None = Field(None, min_length=1)
+    constant_filter: bool | None = Field(
+        None, description="The filter is known at compile time, so packing it is free"
+    )
     name: str | None = Field(None, max_length=500)
 
 
@@ -132,6 +135,7 @@ def parse_problem(data: object) -> Conv:
         out_channels=given.out_channels,
         groups=given.groups,
         blocks=tuple(Block(tuple(b.inputs), tuple(b.outputs)) for b in given.blocks or ()),
+        constant_filter=bool(given.constant_filter),
         name=given.name or None,
         **rest,
     )

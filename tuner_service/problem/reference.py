@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import layouts
+from .activations import activate
 from .conv import Conv
 from .description import Operand, Role
 from .dtypes import INTEGER_RANGE, is_integer
@@ -74,6 +75,8 @@ def _spread(operand: Operand, per_channel: Array) -> Array:
 
 
 def _constant_step(step: Step, values: Array) -> Array:
+    if step.is_activation:
+        return activate(step, values)
     if step.value is not None:
         return _scaled(values, step.value)
     if step.alpha is not None:

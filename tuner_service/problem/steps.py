@@ -1,17 +1,26 @@
 """Elementwise steps fused before or after a convolution."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from math import pi
+from typing import Any, Literal, get_args
 
 from .dtypes import INTEGER_RANGE
 from .errors import ProblemError
 
-StepOp = Literal["bias", "scale", "relu", "leaky_relu", "clamp", "residual"]
+Activation = Literal[
+    "sigmoid", "silu", "tanh", "gelu", "gelu_tanh", "hardsigmoid", "hardswish", "elu"
+]
+"""For floats alone. Their results are not exact, even from whole numbers."""
+StepOp = Literal["bias", "scale", "relu", "leaky_relu", "clamp", "residual", Activation]
+
+GELU_SLOPE, GELU_CUBE = (2 / pi) ** 0.5, 0.044715
+"""`gelu_tanh` is x/2 * (1 + tanh(slope * (x + cube * x^3)))."""
 
 ROUNDING_RANGE = (-(2**31), 2**31 - 128)
 """The f32 values that fit an i32."""
 
-_PARAMETERS = {"scale": {"value"}, "leaky_relu": {"alpha"}, "clamp": {"min", "max"}}
+_NEED_ALPHA = ("leaky_relu", "hardsigmoid", "elu")
+_PARAMETERS = {"scale": {"value"}, "clamp": {"min", "max"}} | {op: {"alpha"} for op in _NEED_ALPHA}
 _F32_MAX = 3.4028234e38
 
 
@@ -29,6 +38,10 @@ class Step:
         if self.op == "bias" or (self.op == "scale" and self.value is None):
             return "channel"
         return "full" if self.op == "residual" else None
+
+    @property
+    def is_activation(self) -> bool:
+        return self.op in get_args(Activation)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -49,8 +62,10 @@ class Step:
                 raise ProblemError(field, f"{self.op} takes no {name}")
             if not abs(value) <= _F32_MAX:
                 raise ProblemError(field, f"{name} must be a finite f32, not {value}")
-        if self.op == "leaky_relu" and self.alpha is None:
-            raise ProblemError(field, "leaky_relu needs alpha")
+        if self.op in _NEED_ALPHA and self.alpha is None:
+            raise ProblemError(field, f"{self.op} needs alpha")
+        if self.is_activation and dtype in INTEGER_RANGE:
+            raise ProblemError(field, f"{self.op} needs a float type, not {dtype}")
         if self.op == "clamp":
             self._check_bounds(field, dtype)
 

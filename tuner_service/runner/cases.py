@@ -10,6 +10,8 @@ from tuner_service.problem.dtypes import is_integer
 from tuner_service.problem.reference import Array, finish, round_to, sums
 
 EPSILON = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+_ACTIVATION_ERROR = 2e-6
+"""Of a polynomial in f32 that stands for exp, tanh or erf."""
 _STORAGE = {"f32": "f4", "f16": "f2", "bf16": "u2", "i8": "i1", "i32": "i4", "i64": "i8"}
 
 
@@ -70,7 +72,9 @@ def make_case(conv: Conv, *, real: bool, seed: int = 0) -> Case:
     totals = sums(conv, arguments)
     expected = finish(conv, totals, arguments)
     steps = [step for operand in conv.operands for step in operand.steps]
-    whole = all(value.is_integer() for step in steps for value in step.parameters.values())
+    smooth = any(step.is_activation for step in steps)
+    values = (value for step in steps for value in step.parameters.values())
+    whole = not smooth and all(value.is_integer() for value in values)
     if is_integer(conv.output_dtype) or (whole and not real):
         return Case(arguments, expected, expected, expected)
     # The sums' error is passed through the epilogue and the rounding to the output's type.
@@ -81,6 +85,8 @@ def make_case(conv: Conv, *, real: bool, seed: int = 0) -> Case:
         # A fused multiply-add rounds once where NumPy rounds twice.
         size = np.abs(np.nan_to_num(expected, posinf=0, neginf=0))
         slack = EPSILON[conv.output_dtype] * size + 4 * EPSILON["f32"] * size.max()
+        if any(step.is_activation for step in conv.epilogue):
+            slack += _ACTIVATION_ERROR * max(size.max(), 1)
         low, high = low - slack, high + slack
     return Case(arguments, expected, low, high)
 
@@ -103,5 +109,9 @@ def random_values(
 def _relative_margin(conv: Conv) -> float:
     """Rounding errors add up like a random walk."""
     terms = max(conv.flops // 2 // prod(conv.operands[2].shape), 1)
-    fusable = [op.dtype for op in conv.operands[:2] if len(op.steps) > 1 and op.dtype in EPSILON]
-    return 8 * EPSILON["f32"] * sqrt(terms) + sum(EPSILON[dtype] for dtype in fusable)
+    margin = 8 * EPSILON["f32"] * sqrt(terms)
+    for operand in conv.operands[:2]:
+        smooth = any(step.is_activation for step in operand.steps)
+        if operand.dtype in EPSILON and (smooth or len(operand.steps) > 1):
+            margin += EPSILON[operand.dtype] + smooth * _ACTIVATION_ERROR
+    return margin

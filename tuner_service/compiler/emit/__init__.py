@@ -1,15 +1,20 @@
 """A problem as one MLIR function, `main`. Problems with the same key get the same root ops."""
 
+from collections.abc import Sequence
+
 from tuner_service.problem import Conv
 from tuner_service.problem.keys import simplest
 
 from ..root import Root
-from ..text import commas, shaped
+from ..text import affine_map, commas, shaped
 from .dense import dense
 from .forward import ConvWriter
 from .sparse import sparse
 from .steps import apply_steps
 from .tensors import Tensor
+
+ANCHOR = "tuner.anchor"
+"""The attribute of the op that ends a problem with a constant filter."""
 
 
 def emit(conv: Conv, *, into_buffer: bool = False) -> str:
@@ -23,20 +28,51 @@ def roots(conv: Conv) -> list[Root]:
     return sorted(distinct.values(), key=lambda root: -root.flops)
 
 
+def write_problem(out: ConvWriter, conv: Conv, arguments: Sequence[Tensor]) -> Tensor:
+    """Its ops, inside a function. `arguments` have the types of `conv.arguments`."""
+    plain, extras = simplest(conv), iter(arguments[2:])
+    given = [
+        out.reshape(argument, operand.shape)
+        for argument, operand in zip(arguments, plain.operands[:2], strict=False)
+    ]
+    first, second = (
+        apply_steps(out, operand, tensor, extras)
+        for tensor, operand in zip(given, plain.operands, strict=False)
+    )
+    sums = (sparse if plain.blocks else dense)(out, plain, first, second)
+    result = apply_steps(out, plain.operands[2], sums, extras)
+    if conv.constant_filter:
+        shapes = (shape for shape, _ in plain.arguments)
+        result = _anchor(out, conv, result, list(map(out.reshape, arguments, shapes)))
+    return out.reshape(result, conv.operands[2].shape)
+
+
+def anchor_attribute(conv: Conv) -> str:
+    return f'tuner.problem = "{conv.key}"'
+
+
+def _anchor(out: ConvWriter, conv: Conv, result: Tensor, arguments: list[Tensor]) -> Tensor:
+    """A copy that also names every argument, for a whole entry to find. IREE folds it away."""
+    rank = len(result.shape)
+    same = affine_map(rank, (f"d{axis}" for axis in range(rank)))
+    corners = [affine_map(rank, ["0"] * len(argument.shape)) for argument in arguments]
+    return out.generic(
+        [*arguments, result],
+        out.empty(result.shape, result.dtype),
+        [*corners, same, same],
+        [False] * rank,
+        lambda *items: items[-2],
+        f"{ANCHOR}, {anchor_attribute(conv)}",
+    )
+
+
 def _write(conv: Conv, into_buffer: bool) -> ConvWriter:
-    out, plain, result = ConvWriter(), simplest(conv), conv.operands[2]
+    out, result = ConvWriter(), conv.operands[2]
     arguments = [Tensor(f"%arg{i}", *each) for i, each in enumerate(conv.arguments)]
     declared = [f"{argument.name}: {argument.type}" for argument in arguments]
     if into_buffer:
         declared.append("%result: !hal.buffer {iree.abi.output = 0 : index}")
     result_type = shaped("tensor", result.shape, result.dtype)
     with out.region(f"func.func @main({commas(declared)}) -> {result_type}"):
-        extras = iter(arguments[2:])
-        first, second = (
-            apply_steps(out, operand, out.reshape(argument, operand.shape), extras)
-            for argument, operand in zip(arguments, plain.operands[:2], strict=False)
-        )
-        sums = (sparse if plain.blocks else dense)(out, plain, first, second)
-        final = out.reshape(apply_steps(out, plain.operands[2], sums, extras), result.shape)
-        out.line(f"return {final.name} : {result_type}")
+        out.line(f"return {write_problem(out, conv, arguments).name} : {result_type}")
     return out

@@ -7,6 +7,7 @@ from tuner_service.problem.dtypes import INTEGER_RANGE, accumulator, is_integer
 from tuner_service.problem.steps import ROUNDING_RANGE
 
 from ..text import Writer, arithmetic, widening
+from .activations import activation
 from .tensors import Axes, Tensor, TensorWriter
 
 
@@ -38,6 +39,8 @@ def _step(out: Writer, step: Step, item: str, other: str, dtype: str) -> str:
     if other:
         name = "mul" if step.op == "scale" else "add"
         return out.op(f"{arithmetic(name, dtype)} {item}, {other} : {dtype}")
+    if step.is_activation:
+        return activation(out, step, item)
     if step.value is not None:
         return _scale(out, item, step.value, dtype)
     if step.alpha is not None:

@@ -6,6 +6,7 @@ from tuner_service.problem import Step
 from tuner_service.problem.dtypes import accumulator
 from tuner_service.problem.steps import ROUNDING_RANGE
 
+from ...activations import Arithmetic, Value
 from .computation import Output
 from .indexing import Place
 from .ptx import Condition, Ptx
@@ -50,6 +51,8 @@ def multiply_add(ptx: Ptx, total: str, one: str, other: str, dtype: str) -> None
 
 
 def _step(ptx: Ptx, step: Step, item: str, dtype: str) -> str:
+    if step.is_activation:
+        return _Floats(ptx).activation(step, item)
     if step.value is not None:
         return _scale(ptx, item, step.value, dtype)
     if step.alpha is not None:
@@ -63,3 +66,33 @@ def _scale(ptx: Ptx, item: str, factor: float, dtype: str) -> str:
         return ptx.op("mul.rn.f32", item, literal(factor, dtype))
     scaled = _scale(ptx, ptx.op("cvt.rn.f32.s32", item), factor, "f32")
     return ptx.op("cvt.rni.s32.f32", clamp(ptx, scaled, *ROUNDING_RANGE, "f32"))
+
+
+class _Floats(Arithmetic):
+    def __init__(self, ptx: Ptx) -> None:
+        self._ptx = ptx
+
+    def _op(self, name: str, *values: Value) -> str:
+        written = (v if isinstance(v, str) else literal(v, "f32") for v in values)
+        return self._ptx.op(f"{name}.f32", *written)
+
+    def add(self, one: Value, other: Value) -> str:
+        return self._op("add.rn", one, other)
+
+    def mul(self, one: Value, other: Value) -> str:
+        return self._op("mul.rn", one, other)
+
+    def div(self, one: Value, other: Value) -> str:
+        return self.mul(one, self._op("rcp.approx.ftz", other))
+
+    def fma(self, one: Value, other: Value, plus: Value) -> str:
+        return self._op("fma.rn", one, other, plus)
+
+    def clamp(self, x: str, low: float | None, high: float | None) -> str:
+        return clamp(self._ptx, x, low, high, "f32")
+
+    def abs(self, x: str) -> str:
+        return self._op("abs", x)
+
+    def exp2(self, x: str) -> str:
+        return self._op("ex2.approx.ftz", x)

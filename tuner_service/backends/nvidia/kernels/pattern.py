@@ -40,7 +40,7 @@ class Pattern:
 
 def find_pattern(conv: Conv, root: Root, target: Target) -> Pattern | None:
     """None if the compiler has folded away an argument or the root op."""
-    source = emit(replace(conv, input_ops=(), filter_ops=()))
+    source = emit(replace(conv, input_ops=(), filter_ops=(), constant_filter=False))
     module = parse(run_compiler([*target.flags, "--compile-to=preprocessing"], source=source))
     ops = list(walk(module.operation))
     leaves = [_reshaped(op.result) for op in ops if op.name == "hal.tensor.import"]

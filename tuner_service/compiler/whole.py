@@ -1,0 +1,44 @@
+"""Entries that replace a whole problem: its padding, its root ops and its steps.
+
+They apply to the ops that we wrote for a problem with a constant filter, which end in an anchor.
+"""
+
+from tuner_service.problem import Conv
+from tuner_service.problem.keys import simplest
+from tuner_service.records import Entry
+
+from .emit import anchor_attribute
+from .emit.tensors import Tensor
+from .inject import Site, rewrite
+from .matchers import Proof
+
+_SIGNATURE = "problem "
+_ABSORBS = 1000
+"""More than any entry for a root op, so that it is tried first."""
+
+
+def whole_entry(conv: Conv, definitions: str) -> Entry:
+    """The function takes `arguments_of`, and gives `result_of`."""
+    matcher = Proof()
+    matcher.is_a("%op", "linalg.generic", anchor_attribute(conv))
+    places = range(len(conv.arguments))
+    return rewrite(
+        f"{_SIGNATURE}{conv.key}",
+        matcher.text,
+        lambda out: Site([out.operand("%op", place) for place in places]),
+        definitions,
+        absorbs=_ABSORBS,
+    )
+
+
+def is_whole(entry: Entry) -> bool:
+    return entry.signature.startswith(_SIGNATURE)
+
+
+def arguments_of(conv: Conv) -> list[Tensor]:
+    return [Tensor(f"%arg{i}", *each) for i, each in enumerate(simplest(conv).arguments)]
+
+
+def result_of(conv: Conv) -> Tensor:
+    result = simplest(conv).operands[2]
+    return Tensor("%result", result.shape, result.dtype)
