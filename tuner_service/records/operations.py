@@ -1,0 +1,124 @@
+"""What lies between a model's layers, as a back end is asked for it.
+
+Every tensor is f32, dense and row-major. Sizes describe memory, whatever the model calls the axes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Of [batch, *source, channels], to [batch, *result, channels]."""
+
+    kind: Literal["max", "average"]
+    batch: int
+    source: Sizes
+    channels: int
+    result: Sizes
+    window: Sizes
+    stride: Sizes
+    dilation: Sizes
+    before: Sizes
+    after: Sizes
+    """The padding. A last window may reach beyond it."""
+    counts_padding: bool = False
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Of [outer, size, inner], to [outer, inner]."""
+
+    outer: int
+    size: int
+    inner: int
+
+
+@dataclass(frozen=True)
+class LayerNorm:
+    """Of [rows, width]. It also takes a scale and a bias of [width]."""
+
+    rows: int
+    width: int
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class GroupNorm:
+    """Of [batch, pixels, channels]. It also takes a scale and a bias of [channels]."""
+
+    batch: int
+    pixels: int
+    channels: int
+    groups: int
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """Along the rows of [rows, width]."""
+
+    rows: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Heads:
+    """Where [batch, head, token, feature] lies in a tensor. A stride of 0 repeats."""
+
+    strides: tuple[int, int, int, int]
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Attention:
+    """softmax(scale * q k' + mask) v. It takes q, k, v and, if there is one, the mask."""
+
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    value_depth: int
+    scale: float
+    q: Heads
+    k: Heads
+    v: Heads
+    result: Heads
+    mask: Heads | None = None
+    """Its tokens are the queries, and its features the keys."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """The result's axis i is the source's axis `order[i]`."""
+
+    shape: Sizes
+    order: Sizes
+
+
+Taps = tuple[tuple[tuple[int, float], ...], ...]
+"""For each place along an axis of the result, the places in the source and their weights."""
+
+
+@dataclass(frozen=True)
+class Resize:
+    """Of [batch, *source, channels], with `taps` for each axis of `source`."""
+
+    batch: int
+    source: Sizes
+    channels: int
+    taps: tuple[Taps, ...]
+
+
+@dataclass(frozen=True)
+class Concat:
+    """Of one [rows, width] for each width, side by side."""
+
+    rows: int
+    widths: Sizes
+
+
+Operation = Pool | Mean | LayerNorm | GroupNorm | Softmax | Attention | Transpose | Resize | Concat
