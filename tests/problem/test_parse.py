@@ -87,7 +87,7 @@ def test_the_third_size_against_counting_windows(missing):
         ({"dtype": "tf32"}, "dtype", "'tf32' is not supported"),
         ({"dtype": "i32"}, "dtype", "output type only"),
         ({"filter_dtype": "i8"}, "filter_dtype", "does not mix"),
-        ({"output_dtype": "i8"}, "output_dtype", "needs i8 operands"),
+        ({"output_dtype": "i8"}, "output_dtype", "needs i8 or u8 operands"),
         ({"batch": 0}, "batch", "at least 1"),
         ({"batch": True}, "batch", "not true or false"),
         ({"batch": 1.5}, "batch", "integer"),

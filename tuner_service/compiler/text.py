@@ -13,8 +13,13 @@ def commas(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
 
 
+def signless(dtype: str) -> str:
+    """MLIR's integers have no sign: the ops that read them say which is meant."""
+    return "i8" if dtype == "u8" else dtype
+
+
 def shaped(kind: str, shape: Sequence[int], dtype: str) -> str:
-    return f"{kind}<{''.join(f'{size}x' for size in shape)}{dtype}>"
+    return f"{kind}<{''.join(f'{size}x' for size in shape)}{signless(dtype)}>"
 
 
 def affine_map(loops: int, results: Iterable[str]) -> str:
@@ -26,6 +31,8 @@ def literal(value: float, dtype: str) -> str:
 
 
 def widening(source: str) -> str:
+    if source == "u8":
+        return "arith.extui"
     return "arith.extsi" if is_integer(source) else "arith.extf"
 
 
@@ -59,7 +66,7 @@ class Writer:
         return name
 
     def constant(self, value: float, dtype: str) -> str:
-        return self.op(f"arith.constant {literal(value, dtype)} : {dtype}")
+        return self.op(f"arith.constant {literal(value, dtype)} : {signless(dtype)}")
 
     @contextmanager
     def region(self, head: str, tail: str = "") -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Entries that replace a whole problem: its padding, its root ops and its steps.
 
-They apply to the ops that we wrote for a problem with a constant filter, which end in an anchor.
+They apply to the ops that we wrote for a problem, if those end in an anchor.
 """
 
 from tuner_service.problem import Conv

@@ -3,9 +3,10 @@
 from math import prod
 
 from . import layouts, shapes
-from .description import Description
+from .description import STEP_FIELDS, Description
 from .dtypes import is_integer
 from .errors import ProblemError
+from .steps import Step
 
 MAX_ELEMENTS = 2**36
 MAX_SIZE = 2**31 - 1
@@ -32,6 +33,8 @@ def check(conv: Description) -> None:
     _check_geometry(conv)
     if conv.blocks:
         _check_blocks(conv)
+    if conv.quantized:
+        _check_quantization(conv)
     _check_operands(conv)
 
 
@@ -61,11 +64,11 @@ def _check_numbers(conv: Description) -> None:
 def _check_types(conv: Description) -> None:
     for field in ("dtype", "filter_dtype"):
         if getattr(conv, field) == "i32":
-            raise ProblemError(field, "i32 is an output type only; use f32, f16, bf16 or i8")
+            raise ProblemError(field, "i32 is an output type only; use f32, f16, bf16, i8 or u8")
     if is_integer(conv.dtype) != is_integer(conv.filter_dtype):
         raise ProblemError("filter_dtype", f"{conv.filter_dtype} does not mix with {conv.dtype}")
     if is_integer(conv.output_dtype) and not is_integer(conv.dtype):
-        raise ProblemError("output_dtype", f"{conv.output_dtype} needs i8 operands")
+        raise ProblemError("output_dtype", f"{conv.output_dtype} needs i8 or u8 operands")
 
 
 def _check_geometry(conv: Description) -> None:
@@ -99,16 +102,40 @@ def _check_blocks(conv: Description) -> None:
                 raise ProblemError(field, "lists a channel twice")
 
 
+def _check_quantization(conv: Description) -> None:
+    if conv.direction != "fwd" or conv.blocks:
+        field = "blocks" if conv.blocks else "direction"
+        raise ProblemError(field, "u8 and the steps of quantization are for a fwd without blocks")
+    for field, operand in zip(STEP_FIELDS, conv.operands, strict=True):
+        is_result, steps = operand.role == "y", operand.steps
+        rules = {
+            "zero_point": (not is_result and len(steps) == 1, "be the only step on an operand"),
+            "integer_bias": (
+                is_result and all(step.op != "integer_bias" for step in steps[1:]),
+                "be the first step of the epilogue",
+            ),
+            "quantize": (
+                is_result and operand.dtype in ("i8", "u8") and steps[-1:] == (Step("quantize"),),
+                "end an epilogue whose output_dtype is i8 or u8",
+            ),
+        }
+        for i, step in enumerate(steps):
+            if step.is_quantization and not is_integer(conv.dtype):
+                raise ProblemError(f"{field}[{i}]", f"{step.op} needs i8 or u8 operands")
+            if step.is_quantization and not rules[step.op][0]:
+                raise ProblemError(f"{field}[{i}]", f"{step.op} must {rules[step.op][1]}")
+
+
 def _check_operands(conv: Description) -> None:
     if conv.constant_filter and conv.direction == "wgrad":
         raise ProblemError("constant_filter", "a wgrad computes the filter, so it is no constant")
     _check_elements("kernel_size", "filter", prod(conv.shape("w")))
     _check_elements("output_size", "output", prod(conv.shape("y")))
-    for field, operand in zip(("input_ops", "filter_ops", "epilogue"), conv.operands, strict=True):
+    for field, operand in zip(STEP_FIELDS, conv.operands, strict=True):
         if len(operand.steps) > MAX_STEPS:
             raise ProblemError(field, f"has more than {MAX_STEPS} steps")
         for i, step in enumerate(operand.steps):
-            step.check(f"{field}[{i}]", operand.dtype)
+            step.check(f"{field}[{i}]", operand.computed_in)
             if step.tensor == "channel" and not operand.layout:
                 cause = f"a block-sparse filter has no channel axis for {step.op}"
                 raise ProblemError(f"{field}[{i}]", cause)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, Literal, Self
 
 from . import layouts, shapes
-from .dtypes import BYTES, DType
+from .dtypes import BYTES, DType, accumulator
 from .steps import Step
 
 Direction = Literal["fwd", "dgrad", "wgrad"]
@@ -42,10 +42,29 @@ class Operand:
         named = ("G", layouts.channel_axis(self.layout))
         return tuple(self.layout.index(axis) for axis in named if axis in self.layout)
 
+    def has(self, op: str) -> bool:
+        return any(step.op == op for step in self.steps)
+
+    @property
+    def computed_in(self) -> DType:
+        """The type that its steps work in."""
+        return "f32" if self.has("quantize") else accumulator(self.dtype)
+
+    def step_axes(self, step: Step) -> tuple[int, ...]:
+        """Those that a step's tensor runs along. A filter has a zero point for each channel."""
+        if step.tensor == "full":
+            return tuple(range(len(self.shape)))
+        return () if step.tensor == "single" and self.role != "w" else self.channel_axes
+
     def step_shape(self, step: Step) -> tuple[int, ...]:
         if step.tensor == "full":
             return self.shape
-        return (prod(self.shape[axis] for axis in self.channel_axes),)
+        return (prod(self.shape[axis] for axis in self.step_axes(step)),)
+
+    def step_dtype(self, step: Step) -> DType:
+        if step.op == "integer_bias":
+            return "i32"
+        return "f32" if step.tensor == "channel" and self.has("quantize") else self.dtype
 
     @property
     def bytes(self) -> int:
@@ -150,11 +169,18 @@ class Description:
     def arguments(self) -> list[tuple[tuple[int, ...], DType]]:
         """The shape and type of each argument of `main`."""
         return [(operand.shape, operand.dtype) for operand in self.operands[:2]] + [
-            (operand.step_shape(step), operand.dtype)
+            (operand.step_shape(step), operand.step_dtype(step))
             for operand in self.operands
             for step in operand.steps
             if step.tensor
         ]
+
+    @property
+    def quantized(self) -> bool:
+        """Whether it has unsigned types, zero points, an integer bias or a requantization."""
+        steps = (step for operand in self.operands for step in operand.steps)
+        unsigned = "u8" in (self.dtype, self.filter_dtype, self.output_dtype)
+        return unsigned or any(step.is_quantization for step in steps)
 
     @property
     def notation(self) -> str:

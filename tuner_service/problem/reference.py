@@ -33,12 +33,15 @@ def sums(conv: Conv, arguments: Sequence[Array]) -> Array:
     return _sparse(conv, given) if conv.blocks else _dense(conv, given)
 
 
-def finish(conv: Conv, totals: Array, arguments: Sequence[Array]) -> Array:
+def finish(
+    conv: Conv, totals: Array, arguments: Sequence[Array], leans: tuple[float, float] = (0, 0)
+) -> Array:
+    """`leans` are added before each `quantize` rounds: the earlier ones, and the last."""
     result = conv.operands[2]
     count = sum(step.tensor is not None for step in result.steps)
     if is_integer(conv.dtype):
         totals = totals.astype(np.int64).astype(np.int32)
-    return _steps(result, totals, iter(arguments[len(arguments) - count :]))
+    return _steps(result, totals, iter(arguments[len(arguments) - count :]), leans)
 
 
 def round_to(values: Array, dtype: str) -> Array:
@@ -56,22 +59,33 @@ def round_to(values: Array, dtype: str) -> Array:
     return values
 
 
-def _steps(operand: Operand, values: Array, extras: Iterator[Array]) -> Array:
-    values = values.astype(np.int32 if is_integer(operand.dtype) else np.float32, copy=False)
+def _steps(
+    operand: Operand, values: Array, extras: Iterator[Array], leans: tuple[float, float] = (0, 0)
+) -> Array:
+    steps, wide = list(operand.steps), np.int32 if operand.computed_in == "i32" else np.float32
+    if operand.has("zero_point"):
+        return np.asarray(values - _spread(operand, steps[0], next(extras)))
+    if operand.has("integer_bias"):
+        values = values + _spread(operand, steps.pop(0), next(extras))
+    values = values.astype(wide, copy=False)
     with np.errstate(over="ignore", invalid="ignore"):
-        for step in operand.steps:
-            if step.tensor:
-                other = next(extras) if step.tensor == "full" else _spread(operand, next(extras))
-                values = values * other if step.op == "scale" else values + other
-            else:
+        for count, step in enumerate(steps, 1):
+            if not step.tensor:
                 values = _constant_step(step, values)
+                continue
+            other = _spread(operand, step, next(extras)).astype(wide, copy=False)
+            if step.op == "quantize":
+                whole = np.rint(values + leans[count == len(steps)])
+                values = np.clip(whole + other, *INTEGER_RANGE[operand.dtype])
+            else:
+                values = values * other if step.op == "scale" else values + other
     return round_to(values, operand.dtype)
 
 
-def _spread(operand: Operand, per_channel: Array) -> Array:
-    axes = operand.channel_axes
+def _spread(operand: Operand, step: Step, given: Array) -> Array:
+    axes = operand.step_axes(step)
     shape = [operand.shape[axis] for axis in axes] + [1] * (len(operand.shape) - len(axes))
-    return np.moveaxis(per_channel.reshape(shape), range(len(axes)), axes)
+    return np.moveaxis(given.reshape(shape), range(len(axes)), axes)
 
 
 def _constant_step(step: Step, values: Array) -> Array:

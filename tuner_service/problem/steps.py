@@ -11,7 +11,11 @@ Activation = Literal[
     "sigmoid", "silu", "tanh", "gelu", "gelu_tanh", "hardsigmoid", "hardswish", "elu"
 ]
 """For floats alone. Their results are not exact, even from whole numbers."""
-StepOp = Literal["bias", "scale", "relu", "leaky_relu", "clamp", "residual", Activation]
+Quantization = Literal["zero_point", "integer_bias", "quantize"]
+"""Their values are arguments, so that layers of one shape share a key."""
+StepOp = Literal[
+    "bias", "scale", "relu", "leaky_relu", "clamp", "residual", Activation, Quantization
+]
 
 GELU_SLOPE, GELU_CUBE = (2 / pi) ** 0.5, 0.044715
 """`gelu_tanh` is x/2 * (1 + tanh(slope * (x + cube * x^3)))."""
@@ -33,15 +37,21 @@ class Step:
     max: float | None = None
 
     @property
-    def tensor(self) -> Literal["channel", "full"] | None:
-        """The extra argument that the step reads: a value per channel, or one per element."""
-        if self.op == "bias" or (self.op == "scale" and self.value is None):
+    def tensor(self) -> Literal["single", "channel", "full"] | None:
+        """The extra argument that the step reads: one value, one a channel, or one an element."""
+        if self.op in ("bias", "integer_bias") or (self.op == "scale" and self.value is None):
             return "channel"
+        if self.op in ("zero_point", "quantize"):
+            return "single"
         return "full" if self.op == "residual" else None
 
     @property
     def is_activation(self) -> bool:
         return self.op in get_args(Activation)
+
+    @property
+    def is_quantization(self) -> bool:
+        return self.op in get_args(Quantization)
 
     @property
     def parameters(self) -> dict[str, float]:

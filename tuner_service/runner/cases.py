@@ -6,13 +6,16 @@ from math import prod, sqrt
 import numpy as np
 
 from tuner_service.problem import Conv
-from tuner_service.problem.dtypes import is_integer
+from tuner_service.problem.dtypes import INTEGER_RANGE, is_integer
 from tuner_service.problem.reference import Array, finish, round_to, sums
+
+from .quantized import fit_epilogue, roundings
 
 EPSILON = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 _ACTIVATION_ERROR = 2e-6
 """Of a polynomial in f32 that stands for exp, tanh or erf."""
-_STORAGE = {"f32": "f4", "f16": "f2", "bf16": "u2", "i8": "i1", "i32": "i4", "i64": "i8"}
+_FLOATS = {"f32": "f4", "f16": "f2", "bf16": "u2"}
+_STORAGE = _FLOATS | {"i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
 
 
 def encode(values: Array, dtype: str) -> Array:
@@ -68,8 +71,12 @@ class Case:
 def make_case(conv: Conv, *, real: bool, seed: int = 0) -> Case:
     """Small integers add up exactly in any order. Real values show a loss of precision."""
     rng = np.random.default_rng([seed, real])
+    real = real or conv.quantized
     arguments = [random_values(rng, shape, dtype, real) for shape, dtype in conv.arguments]
     totals = sums(conv, arguments)
+    if conv.operands[2].has("quantize"):
+        arguments = fit_epilogue(rng, conv, totals, arguments)
+        return Case(arguments, *roundings(conv, totals, arguments))
     expected = finish(conv, totals, arguments)
     steps = [step for operand in conv.operands for step in operand.steps]
     smooth = any(step.is_activation for step in steps)
@@ -102,7 +109,7 @@ def random_values(
 ) -> Array:
     if real and not is_integer(dtype):
         return round_to(rng.standard_normal(shape, np.float32), dtype)
-    low, high = (-128, 127) if real else (-3, 3)
+    low, high = INTEGER_RANGE["u8" if dtype == "u8" else "i8"] if real else (-3, 3)
     return round_to(rng.integers(low, high, shape, np.int32, endpoint=True), dtype)
 
 

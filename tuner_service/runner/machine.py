@@ -17,6 +17,7 @@ _ELEMENTS = {
     "f16": "FLOAT_16",
     "bf16": "BFLOAT_16",
     "i8": "INT_8",
+    "u8": "UINT_8",
     "i32": "INT_32",
     "i64": "INT_64",
 }

@@ -9,12 +9,13 @@ from ..root import Root
 from ..text import affine_map, commas, shaped
 from .dense import dense
 from .forward import ConvWriter
+from .quantized import quantized
 from .sparse import sparse
 from .steps import apply_steps
 from .tensors import Tensor
 
 ANCHOR = "tuner.anchor"
-"""The attribute of the op that ends a problem with a constant filter."""
+"""The attribute of the op that ends a problem that is quantized or has a constant filter."""
 
 
 def emit(conv: Conv, *, into_buffer: bool = False) -> str:
@@ -35,13 +36,16 @@ def write_problem(out: ConvWriter, conv: Conv, arguments: Sequence[Tensor]) -> T
         out.reshape(argument, operand.shape)
         for argument, operand in zip(arguments, plain.operands[:2], strict=False)
     ]
-    first, second = (
-        apply_steps(out, operand, tensor, extras)
-        for tensor, operand in zip(given, plain.operands, strict=False)
-    )
-    sums = (sparse if plain.blocks else dense)(out, plain, first, second)
+    if plain.quantized:
+        sums = quantized(out, plain, given, extras)
+    else:
+        first, second = (
+            apply_steps(out, operand, tensor, extras)
+            for tensor, operand in zip(given, plain.operands, strict=False)
+        )
+        sums = (sparse if plain.blocks else dense)(out, plain, first, second)
     result = apply_steps(out, plain.operands[2], sums, extras)
-    if conv.constant_filter:
+    if conv.constant_filter or conv.quantized:
         shapes = (shape for shape, _ in plain.arguments)
         result = _anchor(out, conv, result, list(map(out.reshape, arguments, shapes)))
     return out.reshape(result, conv.operands[2].shape)
@@ -73,6 +77,11 @@ def _write(conv: Conv, into_buffer: bool) -> ConvWriter:
     if into_buffer:
         declared.append("%result: !hal.buffer {iree.abi.output = 0 : index}")
     result_type = shaped("tensor", result.shape, result.dtype)
-    with out.region(f"func.func @main({commas(declared)}) -> {result_type}"):
+    returned = result_type
+    if result.dtype == "u8":
+        # Or the caller would read the result as signed.
+        unsigned = shaped("tensor", result.shape, "ui8")
+        returned = f"({result_type} {{iree.abi.encoding = {unsigned}}})"
+    with out.region(f"func.func @main({commas(declared)}) -> {returned}"):
         out.line(f"return {write_problem(out, conv, arguments).name} : {result_type}")
     return out

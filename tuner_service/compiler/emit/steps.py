@@ -6,7 +6,7 @@ from tuner_service.problem import Operand, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE, accumulator, is_integer
 from tuner_service.problem.steps import ROUNDING_RANGE
 
-from ..text import Writer, arithmetic, widening
+from ..text import Writer, arithmetic, signless, widening
 from .activations import activation
 from .tensors import Axes, Tensor, TensorWriter
 
@@ -17,22 +17,34 @@ def apply_steps(
     """Takes the steps' tensors from `extras`, and returns a tensor of the operand's type."""
     if not operand.steps and source.dtype == operand.dtype:
         return source
-    every_axis = range(len(operand.shape))
-    inputs: list[tuple[Tensor, Axes]] = [(source, every_axis)]
+    inputs: list[tuple[Tensor, Axes]] = [(source, range(len(operand.shape)))]
     for step in operand.steps:
         if step.tensor:
-            axes = every_axis if step.tensor == "full" else operand.channel_axes
+            axes = operand.step_axes(step)
             inputs.append((out.reshape(next(extras), [operand.shape[a] for a in axes]), axes))
-    wide = accumulator(operand.dtype)
+    wide, biased = operand.computed_in, operand.has("integer_bias")
 
     def body(item: str, *rest: str) -> str:
-        item, others = _convert(out, item, source.dtype, wide), iter(rest)
-        for step in operand.steps:
-            other = _convert(out, next(others), operand.dtype, wide) if step.tensor else ""
-            item = _step(out, step, item, other, wide)
-        return _convert(out, item, wide, operand.dtype)
+        others = iter(rest)
+        if biased:
+            item = out.op(f"arith.addi {item}, {next(others)} : i32")
+        item = convert(out, item, source.dtype, wide)
+        for step in operand.steps[biased:]:
+            given = operand.step_dtype(step)
+            other = convert(out, next(others), given, wide) if step.tensor else ""
+            if step.op == "quantize":
+                item = quantize(out, item, other, operand.dtype)
+            else:
+                item = _step(out, step, item, other, wide)
+        return convert(out, item, wide, operand.dtype)
 
     return out.map(inputs, out.empty(operand.shape, operand.dtype), body)
+
+
+def quantize(out: Writer, item: str, zero: str, dtype: str) -> str:
+    """In f32, as are `item` and `zero`: a whole number that `dtype` holds."""
+    moved = out.op(f"arith.addf {out.op(f'math.roundeven {item} : f32')}, {zero} : f32")
+    return _clamp(out, moved, *INTEGER_RANGE[dtype], "f32")
 
 
 def _step(out: Writer, step: Step, item: str, other: str, dtype: str) -> str:
@@ -52,7 +64,7 @@ def _step(out: Writer, step: Step, item: str, other: str, dtype: str) -> str:
 
 
 def _scale(out: Writer, item: str, factor: float, dtype: str) -> str:
-    real = _convert(out, item, dtype, "f32")
+    real = convert(out, item, dtype, "f32")
     scaled = out.op(f"arith.mulf {real}, {out.constant(factor, 'f32')} : f32")
     if dtype == "f32":
         return scaled
@@ -68,15 +80,18 @@ def _clamp(out: Writer, item: str, low: float | None, high: float | None, dtype:
     return item
 
 
-def _convert(out: Writer, item: str, source: str, target: str) -> str:
+def convert(out: Writer, item: str, source: str, target: str) -> str:
+    """A float that becomes an integer must be one of that type's values already."""
     if source == target:
         return item
     if is_integer(source) and not is_integer(target):
-        name = "arith.sitofp"
+        name = "arith.uitofp" if source == "u8" else "arith.sitofp"
+    elif is_integer(target) and not is_integer(source):
+        item, source, name = out.op(f"arith.fptosi {item} : {source} to i32"), "i32", "arith.trunci"
     elif target == accumulator(target):
         name = widening(source)
     elif is_integer(target):
         item, name = _clamp(out, item, *INTEGER_RANGE[target], source), "arith.trunci"
     else:
         name = "arith.truncf"
-    return out.op(f"{name} {item} : {source} to {target}")
+    return out.op(f"{name} {item} : {signless(source)} to {signless(target)}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from ..text import Writer, affine_map, commas, shaped
+from ..text import Writer, affine_map, commas, shaped, signless
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class Tensor:
     @property
     def type(self) -> str:
         return shaped("tensor", self.shape, self.dtype)
+
+    @property
+    def element(self) -> str:
+        return signless(self.dtype)
 
 
 Axes = Sequence[int]
@@ -31,7 +35,7 @@ class TensorWriter(Writer):
 
     def zeros(self, shape: Sequence[int], dtype: str) -> Tensor:
         zero, empty = self.constant(0, dtype), self.empty(shape, dtype)
-        text = f"linalg.fill ins({zero} : {dtype}) outs({empty.name} : {empty.type}) ->"
+        text = f"linalg.fill ins({zero} : {empty.element}) outs({empty.name} : {empty.type}) ->"
         return self.tensor(text, shape, dtype)
 
     def reshape(self, source: Tensor, shape: Sequence[int]) -> Tensor:
@@ -56,7 +60,7 @@ class TensorWriter(Writer):
         head = f"{result.name} = tensor.pad {source.name} low{list(low)} high{list(high)}"
         with self.region(head, f": {source.type} to {result.type}"):
             self.line(f"^bb0({commas(f'{self.name()}: index' for _ in shape)}):")
-            self.line(f"tensor.yield {zero} : {source.dtype}")
+            self.line(f"tensor.yield {zero} : {source.element}")
         return result
 
     def slice(self, source: Tensor, offsets: Sequence[int], shape: Sequence[int]) -> Tensor:
@@ -85,9 +89,9 @@ class TensorWriter(Writer):
             f"{attributes and f'attrs = {{{attributes}}}'}"
         )
         with self.region(head.rstrip(), f"-> {output.type}"):
-            elements = {self.name(): tensor.dtype for tensor in (*inputs, output)}
+            elements = {self.name(): tensor.element for tensor in (*inputs, output)}
             self.line(f"^bb0({commas(f'{name}: {dtype}' for name, dtype in elements.items())}):")
-            self.line(f"linalg.yield {body(*elements)} : {output.dtype}")
+            self.line(f"linalg.yield {body(*elements)} : {output.element}")
         return result
 
     def map(

@@ -51,6 +51,7 @@ def _expressible(conv: Conv) -> bool:
     sizes = conv.input_size, conv.kernel_size, conv.stride, conv.dilation, both_sides
     return (
         conv.rank > 1
+        and not conv.quantized
         and not (conv.blocks or conv.input_ops or conv.filter_ops or conv.constant_filter)
         and (not conv.epilogue or (conv.epilogue == (Step("bias"),) and conv.direction != "wgrad"))
         and (conv.filter_dtype, conv.output_dtype) == (conv.dtype, default_output(conv.dtype))

@@ -24,14 +24,14 @@ _FIRST_ARCH = 80
 
 
 class Family:
-    """One kernel computes a whole problem. A block-sparse one has a kernel for each root op."""
+    """One kernel computes a whole problem. Blocks and quantization get one for each root op."""
 
     def __init__(self, conv: Conv, target: Target, units: int, split_k: int | None) -> None:
         self._conv, self._target, self._chip = simplest(conv), target, Chip(target.arch, units)
         self._roots = roots(conv) if int(target.arch.removeprefix("sm_")) >= _FIRST_ARCH else []
         self.points: list[Knobs] = []
+        self._whole = whole = not (self._conv.blocks or conv.quantized)
         if self._roots:
-            whole = not self._conv.blocks
             self.computation = of_problem(self._conv) if whole else of_root(self._roots[0])
             self.points = list(map(self._knobs, ranked(self.computation, self._chip, split_k)))
 
@@ -57,7 +57,7 @@ class Family:
 
     @cached_property
     def _pattern(self) -> Pattern | None:
-        return None if self._conv.blocks else find_pattern(self._conv, self._roots[0], self._target)
+        return find_pattern(self._conv, self._roots[0], self._target) if self._whole else None
 
     @cached_property
     def _other_entries(self) -> list[Entry]:
