@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper, parser
 
 from tests.importers.support import cause, has, items, only, read
 from tests.models.networks import network
+from tests.quantized import REQUANTIZE
 from tuner_service import importers
 from tuner_service.importers import read_file
 
@@ -162,6 +163,27 @@ def test_types():
 
 
 @pytest.mark.parametrize(
+    ("body", "filter_ops", "output_dtype", "epilogue"),
+    [
+        ("y = ConvInteger(x, w, z, wz)", ["zero_point"], "i32", []),
+        ("y = QLinearConv(x, s, z, w, s, o, s, z, b)", [], "u8", REQUANTIZE),
+        (
+            "a = DequantizeLinear(x, s, z) c = DequantizeLinear(w, s, o) y = Conv(a, c)",
+            [],
+            "i32",
+            [],
+        ),
+    ],
+)
+def test_each_quantized_form_is_an_integer_problem(body, filter_ops, output_dtype, epilogue):
+    inputs = "uint8[1,4,9] x, int8[6,4,3] w, uint8 z, int8 wz, float s, int32[6] b"
+    found = only(model(inputs, f"o = Constant<value = int8 {{0}}>() {body}")).to_json()
+    assert (found["dtype"], found["filter_dtype"], found["out_channels"]) == ("u8", "i8", 6)
+    assert (found["input_ops"], found.get("filter_ops", [])) == (["zero_point"], filter_ops)
+    assert (found["output_dtype"], found.get("epilogue", [])) == (output_dtype, epilogue)
+
+
+@pytest.mark.parametrize(
     ("data", "expected"),
     [
         (single("Conv<kernel_shape=[3,3]>"), "kernel_shape [3, 3] disagrees"),
@@ -173,12 +195,7 @@ def test_types():
         (single("ConvTranspose<output_shape=[40,40]>"), "output_size"),
         (single(x="double[1,4,9,8]", w="double[4,4,3,2]"), "double is not supported"),
         (single(x="float[1,4,3,3,3,3]", w="float[4,4,1,1,1,1]"), "1 to 3 spatial axes"),
-        (single("ConvInteger", "uint8[1,4,9]", "uint8[4,4,3]"), "uint8 is not supported"),
-        (model("int8[1,4,9] x, int8[4,4,3] w, int8 z", "y = ConvInteger(x, w, z)"), "zero points"),
-        (
-            model("int8[1,4,9] x, float s, int8 z", "y = QLinearConv(x, s, z, x, s, z, s, z)"),
-            "unsupported operation QLinearConv",
-        ),
+        (single("QLinearConv"), "QLinearConv"),
         (single("DeformConv"), "unsupported operation DeformConv"),
         (single("local.FusedConv"), "unsupported operation local.FusedConv"),
         (single("Add"), "has no convolution"),

@@ -109,7 +109,7 @@ def test_the_third_size_against_counting_windows(missing):
         ({"input_layout": "NCHH"}, "input_layout", "unknown layout"),
         ({"filter_layout": "NHWC"}, "filter_layout", "each of O, I, H, W"),
         ({"output_layout": "GGNHWC"}, "output_layout", "unknown layout"),
-        ({"epilogue": ["gelu"]}, "epilogue[0].op", "'gelu' is not supported"),
+        ({"epilogue": ["mish"]}, "epilogue[0].op", "'mish' is not supported"),
         ({"epilogue": ["relu", "clamp"]}, "epilogue[1]", "needs min, max or both"),
         ({"epilogue": [{"op": "clamp", "min": 2, "max": 1}]}, "epilogue[0]", "above its max"),
         ({"epilogue": [{"op": "clamp", "min": True}]}, "epilogue[0].min", "not true or false"),

@@ -15,9 +15,10 @@ from tuner_service.text import UnreadableError
 from ..collector import Collector, Warn
 from ..reading import Item
 from . import nodes, shapes
+from .quantized import Origin, origins, quantization
 from .shapes import Tensor
 
-_Node = tuple[NodeProto, Mapping[str, Tensor]]
+_Node = tuple[NodeProto, Mapping[str, Tensor], Mapping[str, Origin]]
 
 
 def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
@@ -38,14 +39,16 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
     unbound = sorted(map(str, symbols - dims.keys()))
 
     def parse(entry: _Node, warn: Warn) -> list[Item]:
-        node, tensors = entry
+        node, tensors, made_by = entry
         try:
-            return [Item(nodes.problem(node, tensors, unbound))]
+            return [
+                Item(nodes.problem(node, tensors, unbound, quantization(node, tensors, made_by)))
+            ]
         except InputError as error:
             label = node.name or next(iter(node.output), "")
             raise InputError(f"{node.op_type} node {label!r:.100}: {error}") from None
 
-    entries = list(_convolutions(model.graph, ChainMap()))
+    entries = list(_convolutions(model.graph, ChainMap(), ChainMap()))
     closed = [f.name for f in model.functions if any(map(_holds_convolution, f.node))]
     if not entries and not closed:
         raise UnreadableError("the ONNX model has no convolution")
@@ -67,14 +70,19 @@ def _load(data: bytes) -> ModelProto:
     return model
 
 
-def _convolutions(graph: GraphProto, outer: ChainMap[str, Tensor]) -> Iterator[_Node]:
-    tensors = outer.new_child(shapes.tensors(graph))
+def _convolutions(
+    graph: GraphProto, outer: ChainMap[str, Tensor], made_outside: ChainMap[str, Origin]
+) -> Iterator[_Node]:
+    tensors, made_by = (
+        outer.new_child(shapes.tensors(graph)),
+        made_outside.new_child(origins(graph)),
+    )
     for node in graph.node:
         if shapes.is_convolution(node):
-            yield node, tensors
+            yield node, tensors, made_by
         for inner in shapes.subgraphs(node):
-            yield from _convolutions(inner, tensors)
+            yield from _convolutions(inner, tensors, made_by)
 
 
 def _holds_convolution(node: NodeProto) -> bool:
-    return any(_convolutions(GraphProto(node=[node]), ChainMap()))
+    return any(_convolutions(GraphProto(node=[node]), ChainMap(), ChainMap()))

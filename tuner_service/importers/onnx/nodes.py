@@ -17,7 +17,10 @@ _DTYPES = {
     TensorProto.FLOAT16: "f16",
     TensorProto.BFLOAT16: "bf16",
     TensorProto.INT8: "i8",
+    TensorProto.UINT8: "u8",
 }
+_WEIGHT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
+"""Its place among the inputs."""
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
@@ -40,13 +43,16 @@ class _Attributes:
         return values
 
 
-def problem(node: NodeProto, tensors: Mapping[str, Tensor], unbound: list[str]) -> Conv:
+def problem(
+    node: NodeProto, tensors: Mapping[str, Tensor], unbound: list[str], more: Fields | None = None
+) -> Conv:
     """`unbound` are the symbolic sizes of the model's inputs that have no value."""
     _check_operation(node)
     attributes = _Attributes(node)
-    (x_type, x_dims), (w_type, w_dims) = (tensors.get(n, (0, None)) for n in node.input[:2])
+    names = node.input[0], node.input[_WEIGHT[node.op_type]]
+    (x_type, x_dims), (w_type, w_dims) = (tensors.get(name, (0, None)) for name in names)
     batch, channels, *size = _static(node.input[0], x_dims, unbound)
-    w = _weight(node.input[1], w_dims, attributes.ints("kernel_shape"), unbound)
+    w = _weight(names[1], w_dims, attributes.ints("kernel_shape"), unbound)
     if len(w) != len(size) + 2:
         raise InputError(f"the input has {len(size) + 2} axes and the weight {len(w)}")
     transposed, groups, rank = node.op_type == "ConvTranspose", attributes.groups, len(size)
@@ -69,6 +75,7 @@ def problem(node: NodeProto, tensors: Mapping[str, Tensor], unbound: list[str]) 
         "dilation": attributes.ints("dilations", rank, 1),
         "pad_left": pads[:rank],
         "pad_right": pads[rank:],
+        **(more or {}),
     }
     if transposed:
         return parse_problem(_transposed(fields, attributes))
@@ -80,13 +87,11 @@ def problem(node: NodeProto, tensors: Mapping[str, Tensor], unbound: list[str]) 
 
 def _check_operation(node: NodeProto) -> None:
     standard = node.domain in ("", "ai.onnx")
-    if not standard or node.op_type not in ("Conv", "ConvTranspose", "ConvInteger"):
+    if not standard or node.op_type not in _WEIGHT:
         name = node.op_type if standard else f"{node.domain}.{node.op_type}"
         raise InputError(f"unsupported operation {name}")
-    if len(node.input) < 2:
+    if len(node.input) <= _WEIGHT[node.op_type]:
         raise InputError("needs an input and a weight")
-    if node.op_type == "ConvInteger" and any(node.input[2:]):
-        raise InputError("zero points are not supported")
 
 
 def _transposed(fields: Fields, attributes: _Attributes) -> Fields:

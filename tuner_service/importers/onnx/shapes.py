@@ -7,7 +7,7 @@ from math import prod
 from typing import cast
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from . import folding
 
@@ -15,6 +15,7 @@ Dim = int | str | None
 Tensor = tuple[int, list[Dim] | None]
 """The element type, and the sizes: known, symbolic or unknown."""
 
+BYTE_TYPES: dict[int, str] = {TensorProto.INT8: "i8", TensorProto.UINT8: "u8"}
 _ROUNDS = 200
 
 
@@ -33,11 +34,12 @@ def graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 
 def drop_weights(model: ModelProto) -> None:
-    """Small tensors stay, since they can be the shapes of others."""
+    """Small tensors stay, since they can be the shapes of others. So do zero points."""
     for graph in graphs(model.graph):
         constants = [a.t for node in graph.node for a in node.attribute if a.HasField("t")]
         for tensor in *graph.initializer, *constants:
-            if prod(tensor.dims) > folding.LARGEST:
+            may_be_zero_points = len(tensor.dims) == 1 and tensor.data_type in BYTE_TYPES
+            if prod(tensor.dims) > folding.LARGEST and not may_be_zero_points:
                 for data in "raw_data", "float_data", "int32_data", "int64_data", "double_data":
                     tensor.ClearField(data)
 
