@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 from tuner_service.compiler.build import Resources
+from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.problem import Conv
 from tuner_service.records import Backend, Candidate, Knobs, Pins, Target
+from tuner_service.records.operations import Operation
 from tuner_service.runner.drivers import Found
 
 
@@ -56,6 +58,8 @@ class BackEnd:
     space: Callable[[Conv, Target, Pins], Space]
     generator: int
     """Goes up whenever the same knobs give other code, or the space gains better points."""
+    operation: Callable[[Operation, Sequence[Tensor], Tensor, Target], str | None] = lambda *_: None
+    """For these inputs and this result, `Replacement.definitions`. None leaves it to IREE."""
     resources: Resources = lambda binaries, vmfb, target: {}
     uses_cpu: Callable[[Target], bool] = lambda target: target.threads is not None
     """Whether its kernels run on the host's own processor."""

@@ -1,8 +1,12 @@
 """CPUs: generated kernels, and IREE's own pipelines beside them."""
 
+from collections.abc import Sequence
+
+from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
 from tuner_service.problem import Conv
 from tuner_service.records import Knobs, Pins, Target
+from tuner_service.records.operations import Operation
 
 from ..record import BackEnd, Space
 from .device import devices, on_device
@@ -13,6 +17,14 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     from .space import CpuSpace
 
     return CpuSpace(conv, target, pins)
+
+
+def _operation(
+    op: Operation, inputs: Sequence[Tensor], result: Tensor, target: Target
+) -> str | None:
+    from .operations import definitions
+
+    return definitions(op, inputs, result, target)
 
 
 def _caveat(knobs: Knobs) -> str:
@@ -34,6 +46,7 @@ CPU = BackEnd(
     devices=devices,
     space=_space,
     generator=0,
+    operation=_operation,
     caveat=_caveat,
     on_device=on_device,
 )

@@ -72,6 +72,22 @@ def _is_whole(axis: Axis, loops: dict[str, int]) -> bool:
     return not axis.offset and [(loops[n], c) for n, c in axis.index.items()] == [(axis.size, 1)]
 
 
+def transposed(out: VectorWriter, rows: list[str], dtype: str) -> list[str]:
+    """Of a square. Interleaving the halves of the rows, once per bit of the width, does it."""
+    lanes = len(rows)
+    half, kind = lanes // 2, vector(lanes, dtype)
+    zips = [
+        [side * lanes + start + i for i in range(half) for side in (0, 1)] for start in (0, half)
+    ]
+    for _ in range(lanes.bit_length() - 1):
+        rows = [
+            out.op(f"vector.shuffle {rows[i]}, {rows[i + half]} {order} : {kind}, {kind}")
+            for i in range(half)
+            for order in zips
+        ]
+    return rows
+
+
 class _Mover:
     def __init__(self, out: VectorWriter, copy: Copy, lanes: int) -> None:
         self._out, self._copy, self._lanes = out, copy, lanes
@@ -89,18 +105,7 @@ class _Mover:
             else out.zeros(lanes, self._target.dtype)
             for i in range(lanes)
         ]
-        # Interleaving the two halves of the rows, once per bit of the width, transposes them.
-        half, kind = lanes // 2, vector(lanes, self._target.dtype)
-        zips = [
-            [side * lanes + start + i for i in range(half) for side in (0, 1)]
-            for start in (0, half)
-        ]
-        for _ in range(lanes.bit_length() - 1):
-            rows = [
-                out.op(f"vector.shuffle {rows[i]}, {rows[i + half]} {order} : {kind}, {kind}")
-                for i in range(half)
-                for order in zips
-            ]
+        rows = transposed(out, rows, self._target.dtype)
         for i, row in enumerate(rows[: loops[across]]):
             place = moved(across, i)
             with ExitStack() as guard:

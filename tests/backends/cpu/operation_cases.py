@@ -1,0 +1,113 @@
+"""Seeded operations of ragged sizes, each with its inputs and NumPy's result."""
+
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from tuner_service.records import operations as ops
+
+
+def _normal(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def _sizes(rng, count, low, high):
+    return tuple(map(int, rng.integers(low, high + 1, count)))
+
+
+def _softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def pool(rng, kind, rank, channels, counts_padding=False):
+    source, window = _sizes(rng, rank, 7, 12), _sizes(rng, rank, 2, 3)
+    stride, dilation = _sizes(rng, rank, 1, 3), _sizes(rng, rank, 1, 2)
+    before, after = _sizes(rng, rank, 0, 1), _sizes(rng, rank, 0, 1)
+    # Rounded up, as long as the last window starts on the source.
+    result = tuple(
+        min(-(-(n + b + a - (k - 1) * d - 1) // s), (n + b - 1) // s) + 1
+        for n, k, s, d, b, a in zip(source, window, stride, dilation, before, after, strict=True)
+    )
+    x, y = _normal(rng, 2, *source, channels) - 2, np.zeros((2, *result, channels))
+    for place in np.ndindex(result):
+        axes = zip(place, stride, before, dilation, window, strict=True)
+        taps = np.array(list(product(*(p * s - b + d * np.arange(k) for p, s, b, d, k in axes))))
+        inside = taps[((taps >= 0) & (taps < source)).all(1)]
+        count = (taps < np.add(source, after)).all(1).sum() if counts_padding else len(inside)
+        seen = x[:, *inside.T]
+        y[:, *place] = seen.max(1) if kind == "max" else seen.sum(1) / count
+    geometry = result, window, stride, dilation, before, after
+    return ops.Pool(kind, 2, source, channels, *geometry, counts_padding), [x], y
+
+
+def mean(rng, *shape):
+    x = _normal(rng, *shape) + 1
+    return ops.Mean(*shape), [x], x.mean(1, np.float64)
+
+
+def _standard(x, axes):
+    x = x.astype(np.float64)
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-2)
+
+
+def layer_norm(rng, rows, width):
+    x, scale, bias = _normal(rng, rows, width) + 30, _normal(rng, width), _normal(rng, width)
+    return ops.LayerNorm(rows, width, 1e-2), [x, scale, bias], _standard(x, 1) * scale + bias
+
+
+def group_norm(rng, pixels, channels, groups):
+    x, (scale, bias) = _normal(rng, 2, pixels, channels) + 5, _normal(rng, 2, channels)
+    y = _standard(x.reshape(2, pixels, groups, -1), (1, 3)).reshape(x.shape) * scale + bias
+    return ops.GroupNorm(2, pixels, channels, groups, 1e-2), [x, scale, bias], y
+
+
+def softmax(rng, rows, width):
+    x = 5 * _normal(rng, rows, width) - 200
+    x[0, 0] = -np.inf
+    return ops.Softmax(rows, width), [x], _softmax(x)
+
+
+def transpose(rng, shape, order):
+    x = _normal(rng, *shape)
+    return ops.Transpose(shape, order), [x], x.transpose(order)
+
+
+def concat(rng, rows, *widths):
+    parts = [_normal(rng, rows, width) for width in widths]
+    return ops.Concat(rows, widths), parts, np.concatenate(parts, 1)
+
+
+def resize(rng, source, result, channels, most_taps):
+    x = y = _normal(rng, 2, *source, channels)
+    tables = []
+    for axis, (size, count) in enumerate(zip(source, result, strict=True)):
+        matrix = np.zeros((count, size))
+        for row in matrix:
+            row[rng.integers(0, size, most_taps)] = rng.random(most_taps) if most_taps > 1 else 1
+        tables.append(tuple(tuple((i, w) for i, w in enumerate(r) if w) for r in matrix.tolist()))
+        y = np.moveaxis(np.tensordot(matrix, y, (1, axis + 1)), 0, axis + 1)
+    return ops.Resize(2, source, channels, tuple(tables)), [x], y
+
+
+def _heads(view, offset=0):
+    return ops.Heads(tuple(stride // view.itemsize for stride in view.strides), offset)
+
+
+def attention(rng, heads, queries, keys, depth, value_depth, mask_shape=None):
+    """Queries are a slice of a wider tensor, and keys are stored transposed."""
+    wide, k = _normal(rng, 2, queries, 2, heads, depth), _normal(rng, 2, heads, depth, keys)
+    v = _normal(rng, 2, keys, heads, value_depth)
+    q, inputs, mask = wide[:, :, 1].swapaxes(1, 2), [wide, k, v], None
+    scores = 0.4 * (q @ k)
+    if mask_shape:
+        inputs.append(_normal(rng, *mask_shape))
+        inputs[3][..., : keys // 2] = -np.inf
+        # With a whole row this low, every key counts the same.
+        inputs[3].reshape(prod(mask_shape[:-1]), keys)[-1] = np.finfo(np.float32).min
+        scores, mask = scores + inputs[3], _heads(np.broadcast_to(inputs[3], scores.shape))
+    y = np.ascontiguousarray((_softmax(scores) @ v.swapaxes(1, 2)).swapaxes(1, 2))
+    places = map(_heads, (k.swapaxes(2, 3), v.swapaxes(1, 2), y.swapaxes(1, 2)))
+    sizes = 2, heads, queries, keys, depth, value_depth
+    return ops.Attention(*sizes, 0.4, _heads(q, heads * depth), *places, mask), inputs, y

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+from tests.backends.cpu import operation_cases as cases
+from tests.compiler.running import machine
+from tuner_service.backends import backend_of, make_target
+from tuner_service.backends.cpu.device import cpu_features
+from tuner_service.compiler.emit.tensors import Tensor
+from tuner_service.compiler.inject import CALL
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.compiler.text import MARKER, commas
+
+CASES = [
+    (cases.pool, "max", 2, 147),
+    (cases.pool, "average", 1, 5),
+    (cases.pool, "average", 3, 18, True),
+    (cases.mean, 3, 1100, 139),
+    (cases.mean, 5, 203, 1),
+    (cases.layer_norm, 301, 157),
+    (cases.layer_norm, 3, 7),
+    (cases.group_norm, 35, 78, 26),
+    (cases.group_norm, 600, 5, 5),
+    (cases.softmax, 90, 131),
+    (cases.transpose, (2, 19, 5, 23), (0, 3, 1, 2)),
+    (cases.concat, 500, 3, 70, 16),
+    (cases.resize, (5, 7), (11, 9), 67, 2),
+    (cases.resize, (9,), (20,), 3, 1),
+    (cases.attention, 3, 70, 211, 20, 27),
+    (cases.attention, 2, 19, 205, 9, 16, (2, 1, 19, 205)),
+    (cases.attention, 1, 5, 3, 4, 4, (2, 1, 1, 3)),
+]
+
+
+def definitions(case, target):
+    operation, inputs, expected = case
+    arguments = [Tensor(f"%x{i}", each.shape, "f32") for i, each in enumerate(inputs)]
+    result = Tensor("%y", expected.shape, "f32")
+    return backend_of(target).operation(operation, arguments, result, target), arguments, result
+
+
+def compiled(made, target, folder):
+    source = ""
+    for i, case in enumerate(made):
+        text, arguments, result = definitions(case, target)
+        declared = commas(f"{each.name}: {each.type}" for each in arguments)
+        names, types = commas(a.name for a in arguments), commas(a.type for a in arguments)
+        source += f"""{text}
+            util.func public @case{i}({declared}) -> {result.type} {{
+              %y = util.call @{CALL}({names}) : ({types}) -> {result.type}
+              util.return %y : {result.type}
+            }}
+        """.replace(MARKER, f"kernel{i}")
+    run_compiler([*target.flags, "-o=out.vmfb"], source=source, folder=folder)
+    return (folder / "out.vmfb").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arch", "threads", "chosen"),
+    [
+        ("x86-64-v4", 1, slice(None)),
+        ("x86-64-v3", 3, slice(None)),
+        ("x86-64-v2", 1, slice(0, None, 5)),
+        ("neoverse-n1", 2, slice(0, None, 5)),
+    ],
+)
+def test_kernels_agree_with_numpy(arch, threads, chosen, tmp_path):
+    """Those for another CPU are only compiled."""
+    rng, target = np.random.default_rng(threads), make_target(arch, threads=threads)
+    made = [make(rng, *sizes) for make, *sizes in CASES[chosen]]
+    vmfb = compiled(made, target, tmp_path)
+    if target.isa not in cpu_features():
+        return
+    device = machine("local-task" if threads > 1 else "local-sync")
+    for i, (operation, inputs, expected) in enumerate(made):
+        program = device.load(vmfb, f"case{i}")
+        program.bind([device.upload(each, "f32") for each in inputs])
+        got = device.download(program.call()[0])
+        assert np.abs(got - expected).max() < 1e-5 * np.abs(expected).max(), operation
+
+
+def test_what_no_kernel_does_is_left_to_iree():
+    rng = np.random.default_rng(0)
+    assert definitions(cases.attention(rng, 1, 4, 4, 2000, 2000), make_target("cpu"))[0] is None
+    assert definitions(cases.concat(rng, 2, *[1] * 40), make_target("cpu"))[0] is None
+    assert definitions(cases.softmax(rng, 2, 3), make_target("gfx942"))[0] is None
