@@ -5,6 +5,7 @@ from pathlib import Path
 
 import iree.runtime as rt
 import numpy as np
+import onnx
 import onnxruntime
 
 from tuner_service.runner.machine import Machine
@@ -12,11 +13,26 @@ from tuner_service.runner.machine import Machine
 Inputs = dict[str, np.ndarray]
 Running = tuple[Callable[[], object], list[np.ndarray]]
 
+# It warns of each constant that its own quantizer left unused.
+onnxruntime.set_default_logger_severity(3)
+
 
 def random_inputs(model: Path) -> Inputs:
     rng = np.random.default_rng(0)
     arguments = onnxruntime.InferenceSession(model).get_inputs()
     return {each.name: rng.standard_normal(each.shape, np.float32) for each in arguments}
+
+
+def is_quantized(model: Path) -> bool:
+    nodes = onnx.load(model, load_external_data=False).graph.node
+    return any("QuantizeLinear" in node.op_type for node in nodes)
+
+
+def unfused(model: Path, inputs: Inputs) -> list[np.ndarray]:
+    """Node by node. Without VNNI, ONNX Runtime's fused 8-bit kernels saturate."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options).run(None, inputs)
 
 
 def iree(module: Path, inputs: Inputs, machine: Machine) -> Running:

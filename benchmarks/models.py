@@ -23,11 +23,14 @@ PEERS = {"ONNX Runtime": engines.onnx_runtime, "OpenVINO": engines.openvino}
 OURS = "predicted", "tuned"
 RIVALS = "default", *OURS, *PEERS
 TOLERANCE = 1e-4
+QUANTIZED_TOLERANCE = 0.15
+"""Values near a tie round either way, and each such step spreads through the later layers."""
 
 
 @dataclass
 class Row:
     model: str
+    tolerance: float
     ms: dict[str, float] = field(default_factory=dict)
     error: float = 0
     """The larger of our builds'."""
@@ -59,7 +62,9 @@ def our_build(build: str, model: Path, device: Device, output: Path, budget: flo
 
 
 def race(model: Path, device: Device, folder: Path, options: argparse.Namespace) -> Row:
-    row, inputs, threads = Row(model.stem), engines.random_inputs(model), device.target.threads
+    quantized = engines.is_quantized(model)
+    row = Row(model.stem, QUANTIZED_TOLERANCE if quantized else TOLERANCE)
+    inputs, threads = engines.random_inputs(model), device.target.threads
     machine, running = Machine(device.uri, threads), {}
     for build in (each for each in ("default", *OURS) if each not in options.without):
         output = folder / f"{model.stem}-{device.uri}-{build}.vmfb"
@@ -70,13 +75,14 @@ def race(model: Path, device: Device, folder: Path, options: argparse.Namespace)
             continue
         running[build] = engines.iree(output, inputs, machine)
     running |= {peer: start(model, inputs, threads) for peer, start in PEERS.items()}
+    right = engines.unfused(model, inputs) if quantized else running["ONNX Runtime"][1]
     for name, (_, outputs) in running.items():
-        pairs = zip(outputs, running["ONNX Runtime"][1], strict=True)
+        pairs = zip(outputs, right, strict=True)
         errors = [agreement(got, expected) for got, expected in pairs]
         error = max(errors) if all(each >= 0 for each in errors) else float("inf")
         if name in OURS:
             row.error = max(row.error, error)
-        elif error > TOLERANCE:
+        elif error > row.tolerance:
             print(f"{name} is off by {error:.0e} on {model.stem}", file=sys.stderr)
     seconds = in_turns([timer(call) for call, _ in running.values()], options.rounds)
     row.ms = {name: 1e3 * each for name, each in zip(running, seconds, strict=True)}
@@ -129,8 +135,8 @@ def main() -> None:
         ]
         devices = [attach(DEVICES[threads]) for threads in options.threads]
         rows = [row for device in devices for row in table(models, device, folder, options)]
-    if wrong := {row.model for row in rows if row.error > TOLERANCE}:
-        raise SystemExit(f"further than {TOLERANCE} from ONNX Runtime: {', '.join(sorted(wrong))}")
+    if wrong := {row.model for row in rows if row.error > row.tolerance}:
+        raise SystemExit(f"too far from ONNX Runtime: {', '.join(sorted(wrong))}")
 
 
 if __name__ == "__main__":

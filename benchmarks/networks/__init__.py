@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from . import audio, classifiers, segmentation
+from .quantizing import quantize
 
 NETWORKS = {
     "resnet50": classifiers.resnet50,
@@ -16,6 +17,8 @@ NETWORKS = {
     "unet": segmentation.unet,
     "whisper_tiny": audio.whisper_tiny_encoder,
     "hifigan": audio.hifigan_v2,
+    "resnet50_int8": classifiers.resnet50,
+    "mobilenet_v2_int8": classifiers.mobilenet_v2,
 }
 _WEIGHTED = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear
 
@@ -28,6 +31,8 @@ def export(name: str, path: Path) -> Path:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(network, (example,), path, input_names=["x"], dynamo=False)
+    if name.endswith("_int8"):
+        quantize(path, shape)
     return path
 
 
