@@ -103,7 +103,6 @@ class _Block:
             # A last tile that is not full overlaps the one before it.
             row = out.op(f"arith.minui {number}, {out.plus(count, constant=-rows)} : index")
             place = self._place(op.k, out.plus(start, row))
-            self._prefetch(out.plus(start, row), rows)
             zeros = [[out.zeros(self._lanes, "f32")] * self._tiling.vectors] * rows
             strides = op.k.strides[2:]
             tile = self._product(keys, place, strides, self._queries, out.index(op.depth), zeros)
@@ -117,19 +116,6 @@ class _Block:
                 with out.loop(out.index(0), out.index(self._width), self._lanes) as column:
                     at = out.linear([(row, self._width), (column, 1)])
                     self._add_mask(out.spread(item, self._lanes), at)
-
-    def _prefetch(self, key: str, rows: int) -> None:
-        """These keys' values, and the next tile's keys. Hardware does not follow such strides."""
-        out, op = self._out, self._op
-        wanted = (op.k, out.buffers[1], op.depth, rows), (op.v, out.buffers[2], op.value_depth, 0)
-        for heads, buffer, depth, ahead in wanted:
-            if heads.strides[3] == 1:
-                with out.loop(key, out.plus(key, constant=rows)) as token:
-                    for feature in range(0, depth, 16):
-                        offset = ahead * heads.strides[2] + feature
-                        at = out.plus(self._place(heads, token), constant=offset)
-                        hint = "read, locality<2>, data"
-                        out.line(f"memref.prefetch {buffer.name}[{at}], {hint} : {buffer.type}")
 
     def _soften(self, count: str, state: list[str]) -> tuple[list[str], list[str]]:
         """Turns scores into weights. Gives what earlier sums fade by, and the maxima and totals."""
