@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.store.samples import OLDER, TARGET, count, store_winner, submit, trial, winner
 from tests.support import SMALL, conv
+from tuner_service.compiler.emit import emit
 from tuner_service.store import tables, trials
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -42,6 +43,18 @@ def test_an_uploaded_file_is_read_and_can_be_submitted(http):
     assert [(e["origin"], e["line"]) for e in read["errors"]] == [("my log.txt", 2)]
     batch = http.post("/v1/batches", json={"problems": read["problems"]}).json()
     assert batch["jobs"][0]["key"] == conv(batch=2).key
+
+
+def test_an_mlir_model_is_read_and_runs_no_pass_of_its_own(http, tmp_path):
+    passes = f"snapshot-op-locations{{filename={tmp_path / 'written'}}}"
+    own = f'attributes {{preprocessing_pipeline = #util.preprocessing_pipeline<"{passes}">}}'
+    text = emit(conv()).replace(" {\n", f" {own} {{\n", 1)
+    read = http.post("/v1/problems", files={"file": ("pasted text", text)}).json()
+    batch = http.post("/v1/batches", json={"text": text}).json()
+    assert read["problems"][0]["key"] == batch["jobs"][0]["key"] == conv().key
+    assert not (tmp_path / "written").exists()
+    broken = http.post("/v1/problems", files={"file": ("m.mlir", text[:-9])}).json()
+    assert "IREE cannot compile it: model.mlir:" in broken["errors"][0]["cause"]
 
 
 @pytest.mark.parametrize(

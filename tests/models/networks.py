@@ -36,3 +36,18 @@ def network(path, **options):
 
 def single(path, op, **options):
     return save(path, [helper.make_node(op, ["x"], ["y"])], **options)
+
+
+def save_graph(path, nodes, inputs, weights=()):
+    """`inputs` are arrays or shapes by name. What no node reads is a result."""
+    read = {name for node in nodes for name in node.input}
+    declared = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, getattr(each, "shape", each))
+        for name, each in inputs.items()
+    ]
+    unread = [name for node in nodes for name in node.output if name not in read]
+    results = list(map(helper.make_empty_tensor_value_info, unread))
+    graph = helper.make_graph(nodes, "net", declared, results, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(onnx.shape_inference.infer_shapes(model), path)
+    return path

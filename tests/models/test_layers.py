@@ -28,5 +28,5 @@ def test_a_padding_of_ones_is_not_absorbed():
 def test_a_square_filter_that_is_read_transposed_is_not_taken_for_the_plain_one():
     text = generic(conv())
     transposed = text.replace("-> (d1, d4, d5, d6)", "-> (d1, d4, d6, d5)")
-    found = survey(transposed)
-    assert (found.layers, len(found.unsupported)) == ([], 1)
+    (layer,) = survey(transposed).layers
+    assert (layer.conv.filter_layout, bool(layer.adapter)) == ("OIWH", True)

@@ -8,6 +8,7 @@ from tuner_service.schemas.jobs import BatchSummary, BatchView, State
 from tuner_service.schemas.requests import BatchRequest, RevalidationRequest
 
 from .parameters import Cursor, Limit, TheService
+from .problems import read_model_text
 
 router = APIRouter(prefix="/v1", tags=["batches"])
 
@@ -20,7 +21,7 @@ def submit(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> BatchView:
     """Queues one job for each distinct problem. Tuned ones are answered from the database."""
-    batch = service.submit(request, idempotency_key)
+    batch = service.submit(request, idempotency_key, read_model_text(request, service))
     response.headers["Location"] = f"/v1/batches/{batch.id}"
     log("batch accepted", batch_id=batch.id, jobs=len(batch.jobs), target=batch.target)
     return batch

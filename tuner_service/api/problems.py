@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import asdict
+from pathlib import PurePath
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, UploadFile
@@ -11,11 +12,16 @@ from tuner_service import importers
 from tuner_service.backends import isolated
 from tuner_service.errors import InputError
 from tuner_service.jobs.reading import read_problems
+from tuner_service.jobs.service import Service
+from tuner_service.models.listing import flags_of, read_mlir
+from tuner_service.models.loading import kind_by_content
 from tuner_service.records import Knobs
 from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import BadLine
-from tuner_service.schemas.requests import CandidatesRequest
+from tuner_service.schemas.requests import BatchRequest, CandidatesRequest
+
+from .parameters import TheService
 
 router = APIRouter(prefix="/v1", tags=["problems"])
 _compilers = threading.Semaphore(2)
@@ -56,13 +62,17 @@ class CandidateView(Answer):
 @router.post("/problems")
 def read_file(
     file: UploadFile,
+    service: TheService,
     dim: Annotated[list[str] | None, Form(description="A symbolic ONNX size: batch=8")] = None,
+    target: Annotated[str | None, Form(max_length=500, description="For an MLIR model")] = None,
 ) -> ReadFile:
     """Reads a file of any format, and reports each bad line."""
     with _reader:
-        reading = importers.read_upload(
-            file.file.read(), (file.filename or "file")[:200], _dims(dim)
-        )
+        data, origin = file.file.read(), (file.filename or "file")[:200]
+        if kind_by_content(data, PurePath(origin).suffix.lower()) == "mlir":
+            reading = read_mlir(data, origin, flags_of(service.target, target or None))
+        else:
+            reading = importers.read_upload(data, origin, _dims(dim))
     return ReadFile(
         problems=[
             ReadProblem(key=i.conv.key, count=i.count, problem=i.conv.to_json(), split_k=i.split_k)
@@ -71,6 +81,15 @@ def read_file(
         errors=[BadLine(**asdict(line)) for line in reading.errors],
         warnings=[BadLine(**asdict(line)) for line in reading.warnings],
     )
+
+
+def read_model_text(request: BatchRequest, service: Service) -> importers.Reading | None:
+    """None unless the batch's text is MLIR."""
+    data = (request.text or "").encode(errors="replace")
+    if kind_by_content(data) != "mlir":
+        return None
+    with _reader:
+        return read_mlir(data, "text", flags_of(service.target, request.target))
 
 
 def _dims(settings: list[str] | None) -> dict[str, int]:

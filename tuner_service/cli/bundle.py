@@ -13,6 +13,7 @@ from tuner_service.errors import InputError
 from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
 from tuner_service.listener import Listener
+from tuner_service.models.sources import flags_for, problems_of
 from tuner_service.models.winners import named_target
 from tuner_service.records import Pins, Target
 from tuner_service.schemas.errors import NotFound
@@ -20,7 +21,7 @@ from tuner_service.tuning.bundle import pack
 from tuner_service.tuning.bundling import compile_ahead
 
 from .outputs import beside
-from .sources import Dims, SkipInvalid, Sources, read_sources
+from .sources import Dims, SkipInvalid, Sources, models_and_problems, parse_dims
 from .tables import note
 from .target_options import Flags
 
@@ -41,8 +42,11 @@ def command(
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """Compile candidates into one archive, to be raced on a host without the compiler."""
-    items = read_sources(sources, dims, skip_invalid)
-    write_bundle(items, bundle_target(target, flags or ()), limit, output)
+    read, passed = models_and_problems(sources, dims, skip_invalid)
+    user = flags_for(read, [*(flags or ()), *passed])
+    chosen = bundle_target(target, user.of_target)
+    items = problems_of(read, lambda: chosen, user, parse_dims(dims), skip_invalid, Listener(note))
+    write_bundle(items, chosen, limit, output)
     with beside(output):
         print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
 

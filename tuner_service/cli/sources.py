@@ -3,7 +3,9 @@
 import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -28,6 +30,8 @@ SkipInvalid = Annotated[
     bool, typer.Option("--skip-invalid", help="Report bad lines and go on without them.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+TargetFlags = Callable[[], Sequence[str]]
+"""Only an MLIR model needs them."""
 
 
 def parse_dims(settings: list[str] | None) -> dict[str, int]:
@@ -43,10 +47,13 @@ def parse_dims(settings: list[str] | None) -> dict[str, int]:
 
 
 def read_sources(
-    sources: list[str], dims: list[str] | dict[str, int] | None = None, skip_invalid: bool = False
+    sources: list[str],
+    dims: list[str] | dict[str, int] | None = None,
+    skip_invalid: bool = False,
+    flags: TargetFlags = tuple,
 ) -> list[Item]:
     """`dims` is the value of `--dim`, or what `parse_dims` made of it."""
-    items, bad = _read_all(sources, dims)
+    items, bad = _read_all(sources, dims, flags)
     if not items:
         raise InputError("no problem could be read")
     if bad and not skip_invalid:
@@ -78,13 +85,13 @@ def read_one(source: str, dims: list[str] | dict[str, int] | None = None) -> Ite
 
 
 def _read_all(
-    sources: list[str], dims: list[str] | dict[str, int] | None
+    sources: list[str], dims: list[str] | dict[str, int] | None, flags: TargetFlags = tuple
 ) -> tuple[list[Item], bool]:
     sizes = dims if isinstance(dims, dict) else parse_dims(dims)
     items: dict[str, Item] = {}
     bad = False
     for position, source in enumerate(sources, 1):
-        reading = _read(source, f"<argument {position}>", sizes)
+        reading = _read(source, f"<argument {position}>", sizes, flags)
         sys.stderr.writelines(f"warning: {warning}\n" for warning in reading.warnings)
         sys.stderr.writelines(f"{error}\n" for error in reading.errors)
         bad = bad or bool(reading.errors)
@@ -93,10 +100,16 @@ def _read_all(
     return list(items.values()), bad
 
 
-def _read(source: str, label: str, dims: dict[str, int]) -> Reading:
+def _read(source: str, label: str, dims: dict[str, int], flags: TargetFlags) -> Reading:
     if source == "-":
         return read_stream(sys.stdin.buffer, "<stdin>", dims)
     if os.path.exists(source):
+        from tuner_service.models.loading import kind_of
+
+        if kind_of(source) == "mlir":
+            from tuner_service.models.listing import read_mlir
+
+            return read_mlir(Path(source).read_bytes(), source, flags())
         return read_file(source, dims)
     reading = read_text(source, label, dims)
     unrecognised = not reading.items and reading.errors[0].line is None

@@ -1,13 +1,16 @@
 """`tuner submit`."""
 
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from tuner_service.connection import connect, target_name
+from tuner_service.connection import connect, only_target, target_name
 from tuner_service.listener import Listener
 from tuner_service.models import work
+from tuner_service.models.listing import flags_of
 from tuner_service.records import Options
+from tuner_service.schemas.fleet import TargetView
 
 from . import search_options as search
 from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
@@ -45,9 +48,11 @@ def command(
         seed=seed,
         winograd=not no_winograd,
     )
+    named = target_name(target, device, flags, Listener(note))
+    items = read_sources(sources, dims, skip_invalid, lambda: flags_of(_stored, named))
     request = work.batch_request(
-        work.work_of(read_sources(sources, dims, skip_invalid), options),
-        target=target_name(target, device, flags, Listener(note)),
+        work.work_of(items, options),
+        target=named,
         retune=work.retune_of(retune, budget),
         priority=priority,
         name=name or work.name_of(sources),
@@ -60,3 +65,8 @@ def command(
         print_json(batch)
     else:
         print(batch.id)
+
+
+def _stored(name: str | None) -> TargetView:
+    with closing(connect(reading=True)) as connection:
+        return connection.target(name or only_target(connection).id)

@@ -43,17 +43,17 @@ def linalg_op(
         f"  indexing_maps = [{commas(maps)}] : {OP} -> {PARAM}",
         *(f"transform.iree.match.dims_equal %{r}, {each} : {PARAM}" for r, each in sizes.items()),
     ]
-    return "\n".join(lines) + "\n" + multiplies_and_adds(dtypes[:2])
+    return "\n".join(lines) + "\n" + multiplies_and_adds(dtypes[:2], dtypes[2])
 
 
-def multiplies_and_adds(dtypes: Sequence[str]) -> str:
+def multiplies_and_adds(dtypes: Sequence[str], wide: str = "") -> str:
     """IREE's convolution matcher ignores the body, and its contraction matcher the casts."""
     out = TensorWriter()
-    types = (*dtypes, accumulator(dtypes[0]))
+    types = (*dtypes, wide or accumulator(dtypes[0]))
     x, w, y = (Tensor(f"%{name}", (), dtype) for name, dtype in zip("xwy", types, strict=True))
     with out.region(f"transform.iree.match.regions %op : {OP}"):
         out.line(f"^bb0({commas(f'{each.name}: {each.type}' for each in (x, w, y))}):")
-        out.map([(x, []), (w, [])], y, lambda *items: multiply_add(out, dtypes, *items))
+        out.map([(x, []), (w, [])], y, lambda *items: multiply_add(out, types, *items))
     return out.text
 
 
@@ -65,11 +65,6 @@ def root_op(root: Root) -> str:
     # The types go first, since they turn most other ops away at the least cost.
     types = "".join(operand_type("%op", i, root.shapes[i], dtypes[i]) for i in whole)
     return types + linalg_op("convolution", dtypes, root.maps, {})
-
-
-def in_loop_order(matcher: str, root: Root, maps: Sequence[str]) -> str:
-    """`maps` must be the root's own, but for the order of the loops."""
-    return matcher.replace(commas(root.maps), commas(maps))
 
 
 def operand_type(op: str, position: int, shape: Sequence[int], dtype: str) -> str:

@@ -10,7 +10,7 @@ from typing import Self
 
 from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
-from tuner_service.records import Entry, Stage, Target, Winner
+from tuner_service.records import Adapter, Entry, Stage, Target, Winner
 
 from .emit import ANCHOR
 from .matchers import OP, PARAM, Proof
@@ -47,7 +47,9 @@ class Spec:
         files = {FILES["codegen"]: self._codegen()}
         if entries := self._of("preprocessing"):
             main = f"@__transform_main(%module: {OP} {{transform.readonly}})"
-            body = _convolutions() + _ANCHORS
+            adapters = [entry for entry in entries if isinstance(entry, Adapter)]
+            entries = [entry for entry in entries if not isinstance(entry, Adapter)]
+            body = _adapted(adapters) + _convolutions() + _ANCHORS
             body += "".join(
                 _applied(e, "%anchors" if is_whole(e) else "%convolutions") for e in entries
             )
@@ -136,6 +138,15 @@ def _applied(entry: Entry, among: str = "") -> str:
         out.lines("" if among else _LINALG_OPS)
         out.lines(_those_of(among or "%linalg", entry.matcher, "%ops") + entry.config)
     return out.text.replace(MARKER, entry.marker)
+
+
+def _adapted(adapters: Sequence[Entry]) -> str:
+    """With a walk of their own, since the other entries must see the ops that they make."""
+    out = Writer()
+    with out.region(f"transform.sequence %module : {OP} failures(propagate)"):
+        out.line(f"^bb0(%unadapted: {OP}):")
+        out.lines(_convolutions() + "".join(_applied(e, "%convolutions") for e in adapters))
+    return out.text if adapters else ""
 
 
 def _those_of(ops: str, matcher: str, name: str) -> str:

@@ -1,5 +1,6 @@
 """What applied entries leave in a module."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +11,11 @@ from iree.compiler.dialects import iree_codegen
 from tuner_service.records import Entry
 
 from .dispatches import annotated
-from .inject import REPLACED
+from .inject import CALL, REPLACED
 from .reading import ancestor, attribute, parse, walk
 from .text import MARKER
+
+_DEFINED = re.compile(CALL.replace(MARKER, r"tuned_\w{16}"))
 
 
 def replaced(entries: Sequence[Entry], text: str) -> Counter[Entry]:
@@ -20,6 +23,8 @@ def replaced(entries: Sequence[Entry], text: str) -> Counter[Entry]:
     marks = {REPLACED.replace(MARKER, entry.marker): entry for entry in entries}
     module = parse(text)
     functions = (op for op in module.body.operations if op.operation.name == "util.func")
+    # An adapter's function stays behind, with an op that never runs.
+    functions = (op for op in functions if not _DEFINED.fullmatch(_name(op.operation)))
     ops = (op for function in functions for op in walk(function))
     return Counter(marks[name] for op in ops for name in op.attributes if name in marks)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
+from tuner_service.records import Adapter
 from tuner_service.text import UnreadableError
 
 from .capacity import MAX_COUNT
@@ -20,6 +21,8 @@ class Item:
     count: int = 1
     split_k: int | None = None
     """The split of the reduction that the source asks for."""
+    adapters: frozenset[Adapter] = frozenset()
+    """What a spec needs beside the winner, for the model's ops that are this problem."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,7 @@ def merge_into(items: dict[str, Item], item: Item, times: int = 1) -> Item:
     if merged is None:
         merged = items[item.conv.key] = Item(item.conv, 0, item.split_k)
     merged.count += item.count * times
+    merged.adapters |= item.adapters
     if merged.split_k != item.split_k:
         merged.split_k = None
     return merged

@@ -41,7 +41,7 @@ def read_problems(problems: Sequence[Any]) -> list[Conv]:
     return convs
 
 
-def read_batch(request: BatchRequest) -> Read:
+def read_batch(request: BatchRequest, text: importers.Reading | None = None) -> Read:
     if request.problems is None and request.text is None:
         raise InputError("problems: give `problems` or `text`")
     _check_strategy(request)
@@ -53,7 +53,7 @@ def read_batch(request: BatchRequest) -> Read:
         except InputError as error:
             read.skipped.append(_bad_problem(index, error))
     if request.text is not None:
-        _read_text(request.text, request, read)
+        _add_text(text or importers.read_text(request.text, "text"), request, read)
     if read.skipped and not (request.skip_invalid and read.asks):
         raise BadInput(read.skipped)
     read.asks = merged(read.asks)
@@ -64,8 +64,7 @@ def read_batch(request: BatchRequest) -> Read:
     return read
 
 
-def _read_text(text: str, request: BatchRequest, read: Read) -> None:
-    reading = importers.read_text(text, "text")
+def _add_text(reading: importers.Reading, request: BatchRequest, read: Read) -> None:
     read.skipped += [BadLine(**asdict(line)) for line in reading.errors]
     read.warnings += map(str, reading.warnings)
     for item in reading.items:

@@ -7,6 +7,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
+from tuner_service.importers import Reading
 from tuner_service.problem import Conv
 from tuner_service.records import Options
 from tuner_service.schemas.base import Page
@@ -47,8 +48,11 @@ class Service:
         self.queue = Queue(self.database)
         self._finder = Finder(self.database)
 
-    def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
-        read = read_batch(request)
+    def submit(
+        self, request: BatchRequest, idempotency_key: str | None = None, text: Reading | None = None
+    ) -> BatchView:
+        """`text` is the request's, if it has been read already."""
+        read = read_batch(request, text)
         # Left out, `winograd` is no part of the digest, as in those that are stored.
         given = {name: value for name, value in request if (name, value) != ("winograd", None)}
         body = json.dumps(given, sort_keys=True, default=repr) if idempotency_key else ""

@@ -61,7 +61,7 @@ def build_model(
     seen: Mapping[str, Fault] = {},
 ) -> tuple[Path, list[Outcome]]:
     """The module is in the model's scratch folder. No layer is left to a faulty default."""
-    counts = Counter(layers)
+    counts = Counter(layer.best_known(winners) for layer in layers)
     raced = {
         key: Fault(winner.default_status.replace("_", " "), [])
         for key, winner in winners.items()
@@ -91,9 +91,11 @@ def build_model(
     return built.module, [outcome for outcome in outcomes if outcome.count]
 
 
-def build_untuned(model: Model, target: Target, flags: UserFlags) -> Path:
+def build_untuned(
+    model: Model, target: Target, flags: UserFlags, adapters: Sequence[Entry] = ()
+) -> Path:
     module = Path(tempfile.mkdtemp(dir=model.scratch), "untuned.vmfb")
-    model.compile([*_flags(module.parent, target, flags, []), f"-o={module}"])
+    model.compile([*_flags(module.parent, target, flags, [*adapters]), f"-o={module}"])
     return module
 
 
@@ -118,7 +120,7 @@ def _attempt(
     own = {key: other.entries for key, other in others.items()}
     own |= {key: winner.candidate.entries for key, winner in winners.items()}
     needed = {
-        layer: [layer.fit(chosen[e.stage, e.signature]) for e in own.get(layer.conv.key, ())]
+        layer: [chosen[e.stage, e.signature] for e in own.get(layer.conv.key, ())]
         for layer in counts
     }
     wanted = Counter(entry for layer in counts.elements() for entry in needed[layer])
@@ -126,7 +128,8 @@ def _attempt(
     traces, module = folder / "traces", folder / "tuned.vmfb"
     failure = None
     try:
-        given = _flags(folder, target, flags, [*wanted])
+        adapters = [layer.adapter for layer in counts if layer.adapter and needed[layer]]
+        given = _flags(folder, target, flags, [*adapters, *wanted])
         model.compile([*given, *proof.flags(traces), f"-o={module}"])
     except InputError as error:
         failure = error  # It may be the default's, under a winner that did not match.

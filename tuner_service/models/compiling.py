@@ -92,7 +92,13 @@ def compile_model(
         chosen = replace(chosen, compiler=compiler_version())
         survey = opened.survey([*chosen.flags, *user.beside(chosen)])
         functions = check.fitting(survey.functions)
-        stored = stored_for(chosen, [layer.conv for layer in survey.layers], winograd, listener)
+        if survey.layers and survey.dumped == survey.layers:
+            raise InputError(
+                f"{model}: is a dump of dispatches: compile the model that it came from "
+                "instead, which takes the dump's winners"
+            )
+        convs = [conv for layer in survey.layers for conv in layer.readings]
+        stored = stored_for(chosen, convs, winograd, listener)
         module, layers = build_model(
             opened, survey.layers, chosen, user, stored.winners, stored.faults
         )
@@ -101,8 +107,9 @@ def compile_model(
             comparisons = verify_build(
                 opened, module, layers, functions, attached, user, check, listener
             )
+        untunable = [*survey.unsupported, *survey.dynamic]
         result = Compiled(
-            chosen, module.read_bytes(), layers, survey.unsupported, comparisons, listener.warnings
+            chosen, module.read_bytes(), layers, untunable, comparisons, listener.warnings
         )
     _warn_of_gaps(result, model, listener)
     unwritten = f"{path or 'the module'} was not written"

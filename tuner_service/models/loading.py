@@ -37,7 +37,8 @@ class Model:
 
     def preprocessed(self, flags: Sequence[str]) -> str:
         """At the phase where a preprocessing spec meets it, without its weights."""
-        return self.compile([*flags, "--compile-to=preprocessing", *ELIDED])
+        stop = "--compile-to=preprocessing", "--mlir-print-debuginfo"
+        return self.compile([*flags, *stop, *ELIDED])
 
     def survey(self, flags: Sequence[str]) -> "Survey":
         from tuner_service.models.layers import survey
@@ -51,13 +52,16 @@ def kind_of(source: str | Path) -> Literal["onnx", "mlir"] | None:
         return None
     with open(source, "rb") as file:
         head = file.read(65_536)
-    suffix = Path(source).suffix.lower()
+    return kind_by_content(head, Path(source).suffix.lower())
+
+
+def kind_by_content(head: bytes, suffix: str = "") -> Literal["onnx", "mlir"] | None:
     if suffix in (".mlir", ".mlirbc") or head.startswith(b"ML\xefR"):
         return "mlir"
     # A protobuf that starts with its first field, the version of ONNX's format.
     if suffix == ".onnx" or re.match(rb"\x08[\x01-\x1f]", head):
         return "onnx"
-    return "mlir" if _MLIR_TEXT.search(head) else None
+    return "mlir" if _MLIR_TEXT.search(head[:65_536]) else None
 
 
 @contextmanager

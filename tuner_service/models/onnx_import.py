@@ -10,7 +10,9 @@ from iree.compiler.extras import onnx_importer
 from onnx.external_data_helper import uses_external_data
 
 from tuner_service.errors import InputError
-from tuner_service.importers.onnx.shapes import bind
+from tuner_service.importers.onnx.shapes import bind, graphs
+
+from . import transposed
 
 _OLDEST_OPSET = 17
 """IREE has no lowering for many ops of earlier ones."""
@@ -49,6 +51,10 @@ def _prepared(source: Path, dims: Mapping[str, int], weights: bool) -> onnx.Mode
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for node in (node for graph in graphs(model.graph) for node in graph.node):
+        node.name = node.name or next(iter(node.output), "")
+    if transposed.rewrite(model):
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     if weights:
         onnx.load_external_data_for_model(model, str(source.parent))
     return model

@@ -36,16 +36,19 @@ def problems_of(
         chosen = target()
         with open_model(path, dims, weights=False) as model:
             found = model.survey([*chosen.flags, *flags.beside(chosen)])
-        for reason in found.unsupported:
+        for reason in *found.unsupported, *found.dynamic:
             listener.warn(f"{path}: cannot be tuned: {reason}")
         if found.unsupported and found.layers and not skip_invalid:
             raise InputError(
                 "some convolutions cannot be tuned: pass --skip-invalid for the others"
             )
         if not found.layers:
-            which = " that can be tuned" if found.unsupported else ""
+            which = " that can be tuned" if found.unsupported or found.dynamic else ""
             raise InputError(f"{path}: the model has no convolutions{which}")
-        return [Item(layer.conv) for layer in found.layers]
+        return [
+            Item(layer.conv, adapters=frozenset(filter(None, [layer.adapter])))
+            for layer in found.layers
+        ]
 
     by_key: dict[str, Item] = {}
     for source in sources:

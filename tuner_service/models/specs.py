@@ -60,6 +60,8 @@ def stored_spec(
     asked = {"batch": batch, "accept": accept, "winograd": winograd, "entries": True}
     request = validated(SpecRequest, problems=convs or None, target=chosen.id, **asked)
     entries, count = _entries(request, chosen, convs, listener)
+    if entries:
+        entries += [adapter for item in items for adapter in item.adapters]
     if not count:
         listener.warn(f"nothing in this spec is tuned for {chosen.id}: run `tuner tune` first")
     if count < len(convs):

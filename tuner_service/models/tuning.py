@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 
-from tuner_service.backends import spec_for
+from tuner_service.backends import make_spec
+from tuner_service.compiler.spec import Spec, best_entries
 from tuner_service.connection import Connection, Site, connect
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable
@@ -48,17 +49,23 @@ class Tuned:
     def winners(self) -> list[Winner]:
         return [result.winner for result in self.results if result.winner]
 
+    def spec_of(self, results: Sequence[Result]) -> Spec:
+        won = [each for each in results if each.winner and each.winner.candidate.entries]
+        adapters = [adapter for each in won for adapter in each.item.adapters]
+        winners = (each.winner for each in won if each.winner)
+        return make_spec(self.target, [*adapters, *best_entries(winners)])
+
     def flags_by_key(self, *, shared: bool) -> dict[str, list[str]]:
         """Of a spec of its own, unless it may be `shared` and no other has taken its root ops."""
-        whole, alone = set(spec_for(self.target, self.winners).entries), len(self.winners) == 1
+        whole, alone = set(best_entries(self.winners)), len(self.winners) == 1
 
-        def flags(winner: Winner) -> list[str]:
+        def flags(result: Result, winner: Winner) -> list[str]:
             own = winner.candidate.entries
             if alone or (shared and own and whole.issuperset(own)):
                 return self.compile_flags
-            return write_spec(spec_for(self.target, [winner]))
+            return write_spec(self.spec_of([result]))
 
-        return {each.job.key: flags(each.winner) for each in self.results if each.winner}
+        return {each.job.key: flags(each, each.winner) for each in self.results if each.winner}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -116,7 +123,7 @@ def tune_model(
             tuned = run(work, retune_of(retune, budget))
         else:
             tuned = _within(started + total_budget, work, retune, run, listener)
-    written = write_spec(spec_for(tuned.target, tuned.winners), path) if tuned.winners else []
+    written = write_spec(tuned.spec_of(tuned.results), path) if tuned.winners else []
     tuned = replace(tuned, compile_flags=written, warnings=listener.warnings)
     if tuned.interrupted:
         raise Interrupted(tuned)

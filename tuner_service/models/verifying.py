@@ -67,7 +67,7 @@ class Check:
                 wanted in (size, min(wanted, -1))
                 for size, wanted in zip(array.shape, shape, strict=True)
             )
-            return sizes and (array.dtype.kind != "f" or "f" in dtype)
+            return not dtype or (sizes and (array.dtype.kind != "f" or "f" in dtype))
 
         chosen = {
             name: types
@@ -95,9 +95,10 @@ def verify_build(
     from tuner_service.backends.devices import attach
 
     from .contents import contents_of
+    from .layers import survey
 
     target, on_cpu = device.target, device.target.threads is None
-    contents = contents_of(model.preprocessed([*target.flags, *flags.beside(target)]))
+    contents = contents_of(text := model.preprocessed([*target.flags, *flags.beside(target)]))
     if count := len(contents.parameters):
         files = ", ".join(str(path) for _, path in check.parameters)
         source = f"from {files}" if files else "made up; --parameters FILE gives the real ones"
@@ -105,11 +106,13 @@ def verify_build(
     # A GPU's untuned build may be the wrong one.
     host = attach("local-task") if on_cpu else device
     portable = UserFlags([], flags.beside(target), "") if on_cpu else flags
-    reference = build_untuned(model, host.target, portable)
+    # A long sum in 16 bits is too far off to hold anything against.
+    widening = [x.adapter for x in survey(text).layers if x.adapter and x.adapter.widens]
+    reference = build_untuned(model, host.target, portable, widening)
     rival = None
     applied = any(layer.status == "applied" for layer in layers)
     if applied and not any(layer.default_fault for layer in layers):
-        rival = build_untuned(model, target, flags) if on_cpu else reference
+        rival = build_untuned(model, target, flags) if on_cpu or widening else reference
     with claim([device.found], lambda: None):
         found = isolation.call(
             "tuner_service.runner.comparison:compare",

@@ -1,6 +1,6 @@
 """The plain data that the layers hand to each other, and that the store keeps."""
 
-from .candidate import DEFAULT, Candidate, Entry, Knobs, Stage, knobs_id
+from .candidate import DEFAULT, Adapter, Candidate, Entry, Knobs, Stage, knobs_id
 from .module import Module
 from .options import Options, Pins
 from .outcome import (
@@ -18,6 +18,7 @@ from .target import Backend, Target
 
 __all__ = [
     "DEFAULT",
+    "Adapter",
     "Backend",
     "Candidate",
     "DefaultStatus",

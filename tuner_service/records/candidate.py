@@ -42,6 +42,14 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Adapter(Entry):
+    """Makes a model's op the one that a winner was tuned on. It is applied first, never stored."""
+
+    widens: bool = False
+    """The model's op sums in 16 bits, and the new one in 32."""
+
+
+@dataclass(frozen=True)
 class Candidate:
     knobs: Knobs
     entries: tuple[Entry, ...] = ()

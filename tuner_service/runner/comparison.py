@@ -36,6 +36,12 @@ def compare(
     rng, results = np.random.default_rng(0), []
     providers = [_provider(rng, scope, parameters, files) for scope in dict(sorted(parameters))]
 
+    # Anything will do for an argument that is never read.
+    functions = {
+        name: [(shape, dtype or "f32") for shape, dtype in types]
+        for name, types in functions.items()
+    }
+
     def bound(found: Found, module: Path, function: str, values: list[Any]) -> Program:
         program = machines[found].load(module.read_bytes(), function, providers)
         pairs = zip(values, functions[function], strict=True)

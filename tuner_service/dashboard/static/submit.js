@@ -56,6 +56,7 @@ async function readSource(file, text) {
   const body = new FormData();
   body.append("file", file ?? new File([text], "pasted text"));
   for (const dim of field("dims").value.split(/[\s,]+/)) body.append("dim", dim);
+  body.append("target", field("target").value);
   return call("POST", "/v1/problems", { body });
 }
 
@@ -124,6 +125,11 @@ function chosen([file]) {
 
 field("text").addEventListener("input", typed);
 field("dims").addEventListener("input", () => changed(TYPING_MS));
+// An MLIR model's problems can depend on the target's flags.
+field("target").addEventListener("change", () => {
+  const [file] = field("file").files;
+  if (file ? /\.mlir(bc)?$/i.test(file.name) : /\.func\b/.test(field("text").value)) changed();
+});
 field("file").addEventListener("change", () => chosen(field("file").files));
 field("example").addEventListener("click", () => {
   field("text").value = [field("text").value.trim(), EXAMPLE].filter(Boolean).join("\n");

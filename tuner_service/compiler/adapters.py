@@ -1,0 +1,68 @@
+"""Entries that turn a model's convolution into the op that its problem is emitted as.
+
+Front ends differ in loop order, in axes of size 1, and in the type that they sum in. After an
+adapter a winner meets the very op that it was tuned on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from iree.compiler.dialects import linalg
+
+from tuner_service.records import Adapter
+
+from . import matchers
+from .emit.forward import ConvWriter
+from .emit.tensors import Tensor
+from .inject import Replacement, Site, rewrite
+from .root import Root
+from .text import arithmetic, commas
+
+
+class _Function(ConvWriter, Replacement):
+    pass
+
+
+def adapter(op: Any, root: Root, kept: Sequence[int]) -> Adapter:
+    """`op` computes `root`, which is not padded, and reads no more than `kept` of its image."""
+    given = [
+        Tensor(name, tuple(operand.type.shape), str(operand.type.element_type))
+        for name, operand in zip(("%x", "%w", "%start"), op.operands, strict=True)
+    ]
+    maps = [f"affine_map<{each.value}>" for each in linalg.get_indexing_maps(op)]
+    matcher = "".join(
+        matchers.operand_type("%op", i, each.shape, each.dtype) for i, each in enumerate(given)
+    ) + matchers.linalg_op("convolution", [each.dtype for each in given], maps, {})
+    entry = rewrite(
+        commas([*(each.type for each in given), *maps]),
+        matcher,
+        lambda out: Site([out.operand("%op", i) for i in range(3)]),
+        _function(given, root, kept),
+        absorbs=0,
+    )
+    return Adapter(**asdict(entry), widens=given[2].dtype != root.accumulator)
+
+
+def _function(given: Sequence[Tensor], root: Root, kept: Sequence[int]) -> str:
+    out, (x, w, start), wide = _Function(), given, root.accumulator
+    windows = tuple(replace(each, size=n) for each, n in zip(root.windows, kept, strict=True))
+    cut = replace(root, windows=windows)
+
+    def finish(total: str, first: str, _: str) -> str:
+        if start.dtype != wide:
+            first = out.op(f"arith.extf {first} : {start.dtype} to {wide}")
+        # The flag lets a start of zeros fold away.
+        flag = " fastmath<nsz>" if wide == "f32" else ""
+        total = out.op(f"{arithmetic('add', wide)} {total}, {first}{flag} : {wide}")
+        if start.dtype != wide:
+            return out.op(f"arith.truncf {total} : {wide} to {start.dtype}")
+        return total
+
+    with out.function(given, start):
+        x = out.slice(out.reshape(x, root.shapes[0]), [0] * len(root.shapes[0]), cut.shapes[0])
+        sums = out.convolve(cut, x, w)
+        terms = [(out.reshape(each, sums.shape), range(len(sums.shape))) for each in (sums, start)]
+        total = out.map(terms, out.empty(sums.shape, start.dtype), finish)
+        out.give(out.reshape(total, start.shape))
+    return out.text
