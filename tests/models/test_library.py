@@ -63,10 +63,8 @@ def test_winograd_is_named_where_it_applies_and_can_be_refused(tmp_path, monkeyp
     assert compile_model(path, **HERE).layers[0].status == "applied"
 
 
-def test_each_op_is_reported_by_itself():
+def test_an_op_with_its_factors_exchanged_gets_the_winner_too():
     path = ROOT / "tests/compiler/strict_applied.mlir"
     store_for(path, attach("local-sync").target)
-    with pytest.raises(TunerError, match="--strict") as refused:
-        compile_model(path, strict=True, **HERE)
-    found = [(layer.status, layer.count) for layer in refused.value.result.layers]
-    assert found == [("applied", 1), ("did_not_match", 1)]
+    found = [(layer.status, layer.count) for layer in compile_model(path, **HERE).layers]
+    assert found == [("applied", 1), ("applied", 1)]

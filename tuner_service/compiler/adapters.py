@@ -14,7 +14,7 @@ from tuner_service.records import Adapter
 
 from . import matchers
 from .emit.forward import ConvWriter
-from .emit.tensors import Tensor
+from .emit.tensors import Tensor, TensorWriter
 from .inject import Replacement, Site, rewrite
 from .root import Root
 from .text import arithmetic, commas
@@ -33,7 +33,9 @@ def adapter(op: Any, root: Root, kept: Sequence[int]) -> Adapter:
     maps = [f"affine_map<{each.value}>" for each in linalg.get_indexing_maps(op)]
     matcher = "".join(
         matchers.operand_type("%op", i, each.shape, each.dtype) for i, each in enumerate(given)
-    ) + matchers.linalg_op("convolution", [each.dtype for each in given], maps, {})
+    )
+    matcher += matchers.loops("convolution", [each.dtype for each in given], maps, {})
+    matcher += _same_body(op)
     entry = rewrite(
         commas([*(each.type for each in given), *maps]),
         matcher,
@@ -42,6 +44,48 @@ def adapter(op: Any, root: Root, kept: Sequence[int]) -> Adapter:
         absorbs=0,
     )
     return Adapter(**asdict(entry), widens=given[2].dtype != root.accumulator)
+
+
+def has_usual_body(op: Any) -> bool:
+    """A matcher tells `a + b` from `b + a`, and sees every flag."""
+    wide, count = op.operands[2].type.element_type, 3
+    usual, factors = [], [0, 1]
+    for place in (place for place in (0, 1) if op.operands[place].type.element_type != wide):
+        usual.append([place])
+        factors[place], count = count, count + 1
+    usual += [factors, [2, count], [count + 1]]
+    steps = _steps(op)
+    flags = (str(inner.attributes[name]) for inner, _ in steps for name in inner.attributes)
+    return [places for _, places in steps] == usual and all("<none>" in each for each in flags)
+
+
+def _steps(op: Any) -> list[tuple[Any, list[int]]]:
+    """The ops of its body, with their operands as places among the body's values."""
+    body = op.regions[0].blocks[0]
+    values = [*body.arguments, *(result for inner in body.operations for result in inner.results)]
+    return [
+        (inner.operation, [values.index(each) for each in inner.operands if each in values])
+        for inner in body.operations
+    ]
+
+
+def _same_body(op: Any) -> str:
+    out = TensorWriter()
+    x, w, y = (Tensor(f"%in{i}", (), str(v.type.element_type)) for i, v in enumerate(op.operands))
+
+    def copy(*arguments: str) -> str:
+        names, (*steps, (_, (last,))) = list(arguments), _steps(op)
+        for inner, places in steps:
+            flags = commas(f"{name} = {inner.attributes[name]}" for name in inner.attributes)
+            types = f"({commas(each.type for each in inner.operands)}) -> {inner.results[0].type}"
+            operands = commas(names[place] for place in places)
+            names.append(out.op(f'"{inner.name}"({operands}) {{{flags}}} : {types}'))
+        return names[last]
+
+    with out.region(f"transform.iree.match.regions %op : {matchers.OP}"):
+        out.line(f"^bb0({commas(f'{each.name}: {each.type}' for each in (x, w, y))}):")
+        out.map([(x, []), (w, [])], y, copy)
+    return out.text
 
 
 def _function(given: Sequence[Tensor], root: Root, kept: Sequence[int]) -> str:

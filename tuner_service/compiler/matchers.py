@@ -35,6 +35,12 @@ Source = Sequence[tuple[int, int]]
 def linalg_op(
     kind: Kind, dtypes: Sequence[str], maps: Sequence[str], sizes: Mapping[str, list[int]]
 ) -> str:
+    return loops(kind, dtypes, maps, sizes) + multiplies_and_adds(dtypes[:2])
+
+
+def loops(
+    kind: Kind, dtypes: Sequence[str], maps: Sequence[str], sizes: Mapping[str, list[int]]
+) -> str:
     # The maps already hold the strides and dilations.
     results = ROLES[kind] + (("strides", "dilations") if kind == "convolution" else ())
     lines = [
@@ -43,17 +49,17 @@ def linalg_op(
         f"  indexing_maps = [{commas(maps)}] : {OP} -> {PARAM}",
         *(f"transform.iree.match.dims_equal %{r}, {each} : {PARAM}" for r, each in sizes.items()),
     ]
-    return "\n".join(lines) + "\n" + multiplies_and_adds(dtypes[:2], dtypes[2])
+    return "\n".join(lines) + "\n"
 
 
-def multiplies_and_adds(dtypes: Sequence[str], wide: str = "") -> str:
+def multiplies_and_adds(dtypes: Sequence[str]) -> str:
     """IREE's convolution matcher ignores the body, and its contraction matcher the casts."""
     out = TensorWriter()
-    types = (*dtypes, wide or accumulator(dtypes[0]))
+    types = (*dtypes, accumulator(dtypes[0]))
     x, w, y = (Tensor(f"%{name}", (), dtype) for name, dtype in zip("xwy", types, strict=True))
     with out.region(f"transform.iree.match.regions %op : {OP}"):
         out.line(f"^bb0({commas(f'{each.name}: {each.type}' for each in (x, w, y))}):")
-        out.map([(x, []), (w, [])], y, lambda *items: multiply_add(out, types, *items))
+        out.map([(x, []), (w, [])], y, lambda *items: multiply_add(out, dtypes, *items))
     return out.text
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from tuner_service.compiler.adapters import adapter
+from tuner_service.compiler.adapters import adapter, has_usual_body
 from tuner_service.compiler.emit import roots
 from tuner_service.compiler.emit.dense import forward_root
 from tuner_service.compiler.reading import parse, walk
@@ -141,6 +141,7 @@ def _is_root(op: Any, root: Root) -> bool:
     given, first = [_shape(operand.type) for operand in op.operands], int(root.is_padded)
     return (
         maps == list(linalg.get_indexing_maps(op))
+        and has_usual_body(op)
         and given[first:] == list(root.shapes[first:])
         and str(op.operands[2].type.element_type) == root.accumulator
     )

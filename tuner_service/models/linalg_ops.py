@@ -32,7 +32,11 @@ def _multiplies_and_adds(op: Any) -> bool:
     """Whether the body gives `sum + x * w`, in any order, with no other use of its arguments."""
     body = op.regions[0].blocks[0]
     x, w, total = body.arguments
-    *_, last = body.operations
+    *steps, last = body.operations
+    if not all(
+        step.operation.name.startswith((*_WIDENING, "arith.add", "arith.mul")) for step in steps
+    ):
+        return False
     add = producer(last.operands[0], "arith.addf", "arith.addi")
     terms = [term for term in add.operands if term != total] if add else []
     product = producer(terms[0], "arith.mulf", "arith.muli") if len(terms) == 1 else None

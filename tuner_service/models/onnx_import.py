@@ -54,6 +54,10 @@ def _prepared(source: Path, dims: Mapping[str, int], weights: bool) -> onnx.Mode
     for node in (node for graph in graphs(model.graph) for node in graph.node):
         node.name = node.name or next(iter(node.output), "")
     if transposed.rewrite(model):
+        # ONNX's inference gives some of these nodes another size than its runtime does.
+        del model.graph.value_info[:]
+        for dim in (d for value in model.graph.output for d in value.type.tensor_type.shape.dim):
+            dim.Clear()
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     if weights:
         onnx.load_external_data_for_model(model, str(source.parent))

@@ -67,14 +67,11 @@ def _aligned(root: Root) -> Root:
 def multiply_add(
     out: Writer, dtypes: Sequence[str], x: str, w: str, total: str, mark: str = ""
 ) -> str:
-    """The same ops, in the same order, as the body of a named convolution.
-
-    `dtypes` are those of the factors, and then the sum's if it is not the usual one.
-    """
-    wide = [*dtypes, accumulator(dtypes[0])][2]
+    """The same ops, in the same order, as the body of a named convolution."""
+    wide = accumulator(dtypes[0])
     factors = [
         item if dtype == wide else out.op(f"{widening(dtype)} {item} : {dtype} to {wide}")
-        for item, dtype in zip((x, w), dtypes, strict=False)
+        for item, dtype in zip((x, w), dtypes, strict=True)
     ]
     product = out.op(f"{arithmetic('mul', wide)} {commas(factors)}{mark} : {wide}")
     return out.op(f"{arithmetic('add', wide)} {total}, {product} : {wide}")
