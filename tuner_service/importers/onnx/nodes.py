@@ -100,7 +100,9 @@ def _transposed(fields: Fields, attributes: _Attributes) -> Fields:
     if len(size) == rank + 2:
         size = size[2:]
     if not size and attributes.auto_pad.startswith("SAME"):
-        size = geometry.same_transposed_size(fields)
+        # As ONNX Runtime has it: a filter that is shorter than the stride adds no zeros at the end.
+        whole = geometry.transposed_size(fields, extra)
+        size = list(map(min, geometry.same_transposed_size(fields), whole))
     if not size:
         return geometry.undone(fields, geometry.transposed_size(fields, extra))
     upper = attributes.auto_pad == "SAME_UPPER"
