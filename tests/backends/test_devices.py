@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.emulator import card
-from tests.support import conv, tuner
+from tests.support import tuner
 from tuner_service.backends.devices import attach, select
 from tuner_service.errors import InputError
 from tuner_service.runner.runner import Runner
@@ -34,7 +34,7 @@ def test_a_driver_with_only_the_versioned_library_is_found_and_opened(emulated, 
     emulated("sm_90", library="libcuda.so.1")
     device = attach()
     assert (device.uri, device.target.arch) == ("cuda://0", "sm_90")
-    runner = Runner(device.found, conv(), tmp_path)
+    runner = Runner(device.found, tmp_path)
     runner.start()
     runner.close()
 

@@ -33,9 +33,9 @@ def test_real_values_catch_a_loss_of_precision():
 def test_a_module_that_is_no_module_costs_one_trial(tmp_path):
     module = build(emit(conv(), into_buffer=True), make_target("cpu"), DEFAULT)
     broken = type(module)(DEFAULT, b"not a module", "", 0)
-    runner = Runner(select("local-sync")[0], conv(), tmp_path)
+    runner = Runner(select("local-sync")[0], tmp_path)
     try:
-        trials = [run_trial(runner, each, math.inf, 60) for each in (broken, module)]
+        trials = [run_trial(runner, each, conv(), math.inf, 60) for each in (broken, module)]
     finally:
         runner.close()
     assert [trial.status for trial in trials] == ["crash", "measured"]

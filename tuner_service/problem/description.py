@@ -176,6 +176,19 @@ class Description:
         ]
 
     @property
+    def constants(self) -> list[int]:
+        """The places of the arguments that are known at compile time, as the filter is."""
+        if not self.constant_filter:
+            return []
+        weights = [operand.role == "w" for operand in self.operands[:2]] + [
+            operand.role == "w" or step.tensor != "full"
+            for operand in self.operands
+            for step in operand.steps
+            if step.tensor
+        ]
+        return [place for place, is_weight in enumerate(weights) if is_weight]
+
+    @property
     def quantized(self) -> bool:
         """Whether it has unsigned types, zero points, an integer bias or a requantization."""
         steps = (step for operand in self.operands for step in operand.steps)

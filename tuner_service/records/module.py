@@ -3,6 +3,13 @@ from dataclasses import dataclass, field
 from .candidate import Candidate
 from .outcome import Trial, TrialStatus
 
+PARAMETER_SCOPE = "trial"
+
+
+def parameter_name(function: str, place: int) -> str:
+    """Of the parameter that a trial's function reads in the place of a constant argument."""
+    return f"{function}_arg{place}"
+
 
 @dataclass(frozen=True)
 class Module:
@@ -16,6 +23,10 @@ class Module:
     repeat: int = 1
     """How often one call runs each dispatch."""
     resources: dict[str, int] = field(default_factory=dict)
+    function: str = "main"
+    """Any other name means that the file also holds other problems' functions."""
+    parameters: dict[str, int] = field(default_factory=dict)
+    """The size in bytes of each that the file loads, be it for another function."""
 
     def trial(self, status: TrialStatus, message: str = "") -> Trial:
         return Trial(

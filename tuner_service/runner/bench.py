@@ -1,98 +1,119 @@
-"""What runs inside the child process: one problem's data on one device."""
+"""What runs inside the child process: problems' data on one device."""
 
 import pickle
 import sys
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import iree.runtime as rt
+import numpy as np
+
 from tuner_service.files import write_atomically
 from tuner_service.problem import Conv
 from tuner_service.problem.reference import Array
-from tuner_service.records import Timing
+from tuner_service.records import Module, Timing
+from tuner_service.records.module import PARAMETER_SCOPE, parameter_name
 
-from .cases import Case, make_case
+from .cases import Case, encode, make_case
 from .estimate import Series
 from .machine import Machine, Program
 from .stopwatch import Sample
 from .timing import Contestant, Trials, race
 
 
-class Loader:
-    def __init__(self, uri: str, threads: int | None) -> None:
-        self._machine = Machine(uri, threads)
-
-    def load(self, vmfb: bytes) -> None:
-        self._machine.load(vmfb)
+@dataclass(frozen=True)
+class _Data:
+    conv: Conv
+    case: Case
+    arguments: list[Any]
+    """On the device."""
+    trials: Trials = field(default_factory=Trials)
 
 
 class Bench:
-    """Modules take the problem's arguments and then a buffer for the result."""
+    """A module's function takes the problem's arguments and then a buffer for the result."""
 
-    def __init__(self, uri: str, threads: int | None, conv: Conv, scratch: Path) -> None:
-        self._machine = Machine(uri, threads)
-        self._conv, self._scratch = conv, scratch
-        self._case = self._load_case(real=False)
-        self._arguments = self._upload(self._case)
-        self._trials = Trials()
+    def __init__(self, uri: str, threads: int | None, scratch: Path) -> None:
+        self._machine, self._scratch = Machine(uri, threads), scratch
+        self._latest: _Data | None = None
 
-    def measure(self, vmfb: bytes, repeat: int, best_us: float) -> Timing | str:
+    def prepare(self, conv: Conv, real: bool) -> None:
+        """Kept on disk, for the problem's next turn, and for the child that follows a crash."""
+        if not (path := self._path(conv, real)).exists():
+            write_atomically(path, pickle.dumps(make_case(conv, real=real)))
+
+    def load(self, module: Module) -> None:
+        self._program(module, {})
+
+    def measure(self, conv: Conv, module: Module, best_us: float) -> Timing | str:
         """Its time, or what is wrong with its result."""
-        program = self._machine.load(vmfb)
-        got, first = self._run(program, self._case, self._arguments)
-        if wrong := self._case.mismatch(got):
+        data = self._integers(conv)
+        program, got, first = self._run(module, data)
+        if wrong := data.case.mismatch(got):
             return wrong
-        contestant = Contestant(program.sample, repeat, first.seconds)
-        return self._trials.time(contestant, first, best_us / 1e6)
+        contestant = Contestant(program.sample, module.repeat, first.seconds)
+        return data.trials.time(contestant, first, best_us / 1e6)
 
-    def race(self, modules: list[tuple[bytes, int]], least_s: float, most_s: float) -> list[Series]:
-        """Each module comes with its repeat count. The first is the baseline."""
-        result = self._machine.upload(self._case.poison, self._conv.output_dtype)
-        field = []
-        for vmfb, repeat in modules:
-            program = self._machine.load(vmfb)
-            program.bind([*self._arguments, result.get_buffer()])
-            field.append(Contestant(program.sample, repeat))
+    def race(
+        self, conv: Conv, modules: list[Module], least_s: float, most_s: float
+    ) -> list[Series]:
+        """The first is the baseline."""
+        data = self._integers(conv)
+        result = self._machine.upload(data.case.poison, conv.output_dtype)
+        field = [Contestant(self._bound(m, data, result).sample, m.repeat) for m in modules]
         return race(field, least_s, most_s)
 
-    def prepare_real_values(self) -> None:
-        if not self._path(real=True).exists():
-            self._load_case(real=True)
-
-    def verify(self, vmfb: bytes) -> float | str:
+    def verify(self, conv: Conv, module: Module) -> float | str:
         """Its largest error on real-valued data, or what is wrong."""
-        case = self._load_case(real=True)
-        got, _ = self._run(self._machine.load(vmfb), case, self._upload(case))
-        return case.mismatch(got) or case.error(got)
+        data = self._data(conv, real=True)
+        _, got, _ = self._run(module, data)
+        return data.case.mismatch(got) or data.case.error(got)
 
-    def _run(self, program: Program, case: Case, arguments: list[Any]) -> tuple[Array, Sample]:
-        result = self._machine.upload(case.poison, self._conv.output_dtype)
-        program.bind([*arguments, result.get_buffer()])
+    def _run(self, module: Module, data: _Data) -> tuple[Program, Array, Sample]:
+        result = self._machine.upload(data.case.poison, data.conv.output_dtype)
+        program = self._bound(module, data, result)
         first = program.sample(1)
-        return self._machine.download(result), first
+        return program, self._machine.download(result), first
 
-    def _upload(self, case: Case) -> list[Any]:
-        pairs = zip(case.arguments, self._conv.arguments, strict=True)
-        return [self._machine.upload(values, dtype) for values, (_, dtype) in pairs]
+    def _bound(self, module: Module, data: _Data, result: Any) -> Program:
+        types, values = data.conv.arguments, data.case.arguments
+        constants = {
+            parameter_name(module.function, place): encode(values[place], types[place][1])
+            for place in data.conv.constants
+        }
+        program = self._program(module, constants)
+        program.bind([*data.arguments, result.get_buffer()])
+        return program
 
-    def _load_case(self, real: bool) -> Case:
-        """Kept on disk, so that the child that follows a crash need not compute it again."""
-        path = self._path(real)
-        if path.exists():
-            case: Case = pickle.loads(path.read_bytes())
-        else:
-            case = make_case(self._conv, real=real)
-            write_atomically(path, pickle.dumps(case))
-        return case
+    def _program(self, module: Module, constants: dict[str, Array]) -> Program:
+        """The parameters of functions that will not be called are zeros."""
+        index = rt.ParameterIndex()
+        for name, size in module.parameters.items():
+            index.add_buffer(name, constants.get(name, np.zeros(size, np.uint8)))
+        providers = [index.create_provider(PARAMETER_SCOPE)] if module.parameters else []
+        return self._machine.load(module.vmfb, module.function, providers)
 
-    def _path(self, real: bool) -> Path:
-        return self._scratch / f"{self._conv.key}-{'real' if real else 'integer'}.case"
+    def _integers(self, conv: Conv) -> _Data:
+        if not self._latest or self._latest.conv.key != conv.key:
+            self._latest = None  # Frees the device's memory first.
+            self._latest = self._data(conv, real=False)
+        return self._latest
+
+    def _data(self, conv: Conv, real: bool) -> _Data:
+        case: Case = pickle.loads(self._path(conv, real).read_bytes())
+        pairs = zip(case.arguments, conv.arguments, strict=True)
+        return _Data(conv, case, [self._machine.upload(v, dtype) for v, (_, dtype) in pairs])
+
+    def _path(self, conv: Conv, real: bool) -> Path:
+        return self._scratch / f"{conv.key}-{'real' if real else 'integer'}.case"
 
 
 def main() -> None:
     """Answers each (method, arguments) with (succeeded, value), until the parent hangs up."""
     parent = Connection(int(sys.argv[1]))
-    bench: Bench | Loader | None = None
+    bench: Bench | None = None
     while True:
         try:
             method, arguments = parent.recv()
@@ -100,8 +121,7 @@ def main() -> None:
             return
         try:
             if bench is None:
-                uri, threads, conv, _ = arguments
-                bench, value = Bench(*arguments) if conv else Loader(uri, threads), None
+                bench, value = Bench(*arguments), None
             else:
                 value = getattr(bench, method)(*arguments)
         except Exception as error:

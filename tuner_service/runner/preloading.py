@@ -6,6 +6,7 @@ from pathlib import Path
 from queue import LifoQueue
 
 from tuner_service.errors import TunerError
+from tuner_service.records import Module
 
 from .drivers import Found
 from .runner import Runner
@@ -18,7 +19,7 @@ _TIMEOUT_S = 60
 class Preloaders:
     def __init__(self, found: Found, scratch: Path, cancelled: Callable[[], bool]) -> None:
         count = _MOST if found.cache_variable else 0
-        self._all = [Runner(found, None, scratch, cancelled) for _ in range(count)]
+        self._all = [Runner(found, scratch, cancelled) for _ in range(count)]
         # The one that was used last is already started.
         self._idle: LifoQueue[Runner] = LifoQueue()
         self._usable = False
@@ -29,7 +30,7 @@ class Preloaders:
             self._idle.put(runner)
         self._usable = bool(self._all)
 
-    def load(self, vmfb: bytes) -> None:
+    def load(self, module: Module) -> None:
         """What fails here fails again in the trial, which reports it."""
         if not self._usable:
             return
@@ -37,7 +38,7 @@ class Preloaders:
         try:
             runner.start()
             with suppress(TunerError):
-                runner.call("load", vmfb, timeout_s=_TIMEOUT_S)
+                runner.call("load", module, timeout_s=_TIMEOUT_S)
         except TunerError:
             self._usable = False
         finally:

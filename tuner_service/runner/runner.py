@@ -29,14 +29,9 @@ class RunError(TunerError):
 
 class Runner:
     def __init__(
-        self,
-        found: Found,
-        conv: Conv | None,
-        scratch: Path,
-        cancelled: Callable[[], bool] = lambda: False,
+        self, found: Found, scratch: Path, cancelled: Callable[[], bool] = lambda: False
     ) -> None:
-        """Without a problem, the child only loads modules."""
-        self._found, self._setup = found, (found.uri, found.threads, conv, scratch)
+        self._found, self._setup = found, (found.uri, found.threads, scratch)
         cache = {found.cache_variable: str(scratch / "kernels")} if found.cache_variable else {}
         self._environment = _ENVIRONMENT | cache | dict(found.environment)
         self._log = scratch / f"runner-{id(self)}.log"
@@ -44,7 +39,7 @@ class Runner:
         self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def start(self) -> None:
-        """Opens the device and computes the reference, which has no deadline."""
+        """Opens the device."""
         if self._child:
             return
         ours, theirs = Pipe()
@@ -59,10 +54,12 @@ class Runner:
                 env=os.environ | self._environment,
             )
         self._child = process, ours
-        try:
-            self._exchange("start", self._setup, math.inf)
-        except RunError as error:
-            raise TunerError(f"{self._found.uri} could not be prepared: {error}") from None
+        self._prepare("start", *self._setup)
+
+    def prepare(self, conv: Conv, *, real: bool = False) -> None:
+        """Computes the reference, which has no deadline, unless that was done before."""
+        self.start()
+        self._prepare("prepare", conv, real)
 
     def call(self, method: str, *arguments: object, timeout_s: float) -> Any:
         """A method of `Bench`."""
@@ -74,6 +71,12 @@ class Runner:
             (process, connection), self._child = self._child, None
             children.kill(process)
             connection.close()
+
+    def _prepare(self, method: str, *arguments: object) -> None:
+        try:
+            self._exchange(method, arguments, math.inf)
+        except RunError as error:
+            raise TunerError(f"{self._found.uri} could not be prepared: {error}") from None
 
     def _exchange(self, method: str, arguments: tuple[object, ...], timeout_s: float) -> Any:
         assert self._child

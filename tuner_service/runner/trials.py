@@ -1,19 +1,22 @@
 """One module's checks, with every failure as a trial."""
 
-import math
 import time
 from dataclasses import replace
 
+from tuner_service.problem import Conv
 from tuner_service.records import Module, Trial
 
 from .runner import RunError, Runner
 
 
-def run_trial(runner: Runner, module: Module, best_us: float, timeout_s: float) -> Trial:
+def run_trial(
+    runner: Runner, module: Module, conv: Conv, best_us: float, timeout_s: float
+) -> Trial:
+    runner.prepare(conv)
     started = time.monotonic()
     trial = module.trial("measured")
     try:
-        outcome = runner.call("measure", module.vmfb, module.repeat, best_us, timeout_s=timeout_s)
+        outcome = runner.call("measure", conv, module, best_us, timeout_s=timeout_s)
     except RunError as error:
         trial = module.trial(error.status, str(error))
     else:
@@ -24,11 +27,11 @@ def run_trial(runner: Runner, module: Module, best_us: float, timeout_s: float) 
     return replace(trial, run_s=time.monotonic() - started)
 
 
-def verify(runner: Runner, module: Module, timeout_s: float) -> float | Trial:
+def verify(runner: Runner, module: Module, conv: Conv, timeout_s: float) -> float | Trial:
     """Its largest error on real-valued data."""
+    runner.prepare(conv, real=True)
     try:
-        runner.call("prepare_real_values", timeout_s=math.inf)
-        outcome: float | str = runner.call("verify", module.vmfb, timeout_s=timeout_s)
+        outcome: float | str = runner.call("verify", conv, module, timeout_s=timeout_s)
     except RunError as error:
         return module.trial(error.status, f"on real-valued data: {error}")
     if isinstance(outcome, str):

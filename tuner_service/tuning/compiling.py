@@ -1,13 +1,17 @@
 """Tuning with the compiler at hand."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from math import prod
 from typing import Any
 
 from tuner_service.backends import Space, backend_of, build, make_space
 from tuner_service.backends.devices import Device
-from tuner_service.compiler.emit import emit
+from tuner_service.compiler.emit import emit_trial
 from tuner_service.problem import Conv
+from tuner_service.problem.dtypes import BYTES
 from tuner_service.records import Candidate, Module, Options, Pins, Target, Trial, Winner
+from tuner_service.records.module import parameter_name
 
 from .loop import History, run_loop
 from .memory import check_memory
@@ -16,14 +20,22 @@ from .memory import check_memory
 class Compiler:
     def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
         self._conv, self._target, self._pins = conv, target, pins
-        self._source = emit(conv, into_buffer=True)
+        self._source = emit_trial(conv)
         self.generator = backend_of(target).generator
 
     def space(self) -> Space:
         return make_space(self._conv, self._target, self._pins)
 
     def build(self, candidate: Candidate, **options: Any) -> Module | Trial:
-        return build(self._source, self._target, candidate, **options)
+        built = build(self._source, self._target, candidate, **options)
+        if isinstance(built, Trial):
+            return built
+        return replace(built, parameters=parameters_of(self._conv, built.function))
+
+
+def parameters_of(conv: Conv, function: str) -> dict[str, int]:
+    sizes = [prod(shape) * BYTES[dtype] for shape, dtype in conv.arguments]
+    return {parameter_name(function, place): sizes[place] for place in conv.constants}
 
 
 def tune(

@@ -74,9 +74,9 @@ def _refitted(session: Session, module: Module) -> Module:
 def _race(session: Session, field: list[Module], share: Share) -> list[Series] | None:
     """None if a finalist brought it down."""
     timeout_s = 2 * share.most_s + _CALLS_PER_CONTESTANT * session.run_timeout_s * len(field)
-    modules = [(module.vmfb, module.repeat) for module in field]
+    terms = session.conv, field, share.least_s, share.most_s
     try:
-        return list(session.call("race", modules, share.least_s, share.most_s, timeout_s=timeout_s))
+        return list(session.call("race", *terms, timeout_s=timeout_s))
     except RunError as error:
         if len(field) == 1:
             raise TunerError(f"the baseline failed in the final race: {error}") from None

@@ -53,8 +53,7 @@ class Session:
         self._started = time.monotonic()
         self._ending = threading.Event()
         self.runners = [
-            Runner(each, conv, scratch, self._ending.is_set)
-            for each in (device.found, *device.peers)
+            Runner(each, scratch, self._ending.is_set) for each in (device.found, *device.peers)
         ]
         # Beside a GPU the compilers run during the timing, and leave each runner a core.
         spared = 0 if device.found.uses_cpu else len(self.runners)
@@ -89,7 +88,7 @@ class Session:
 
     def start(self) -> Module | Trial:
         """Builds the default while the devices are opened."""
-        starting = [self.run_pool.submit(runner.start) for runner in self.runners]
+        starting = [self.run_pool.submit(runner.prepare, self.conv) for runner in self.runners]
         default = self.compile(DEFAULT)
         for each in starting:
             self.result(each)
@@ -116,14 +115,15 @@ class Session:
                 cancelled=cancelled,
             )
             if isinstance(built, Module):
-                self._preloaders.load(built.vmfb)
+                self._preloaders.load(built)
             return built
 
         return self._compile_pool.submit(job)
 
     def measure(self, runner: Runner, module: Module) -> Future[tuple[Trial, Module]]:
         """With the module that was timed: one that adds to its own output cannot be repeated."""
-        timed = partial(run_trial, runner, best_us=self.best_us, timeout_s=self.run_timeout_s)
+        limits = {"best_us": self.best_us, "timeout_s": self.run_timeout_s}
+        timed = partial(run_trial, runner, conv=self.conv, **limits)
 
         def job() -> tuple[Trial, Module]:
             trial = timed(module)
@@ -139,7 +139,7 @@ class Session:
     def verify(self, module: Module) -> float | Trial:
         """Its largest error on real-valued data, or the trial that says what is wrong."""
         return self.result(
-            self.run_pool.submit(verify, self.runners[0], module, self.run_timeout_s)
+            self.run_pool.submit(verify, self.runners[0], module, self.conv, self.run_timeout_s)
         )
 
     def call(self, method: str, *arguments: object, timeout_s: float) -> Any:

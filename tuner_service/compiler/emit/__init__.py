@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tuner_service.problem import Conv
 from tuner_service.problem.keys import simplest
+from tuner_service.records.module import PARAMETER_SCOPE, parameter_name
 
 from ..root import Root
 from ..text import affine_map, commas, shaped
@@ -21,6 +22,11 @@ ANCHOR = "tuner.anchor"
 def emit(conv: Conv, *, into_buffer: bool = False) -> str:
     """With `into_buffer`, a last argument holds the result, so that a caller can poison it."""
     return _write(conv, into_buffer).text
+
+
+def emit_trial(conv: Conv, function: str = "main") -> str:
+    """As `into_buffer`. Constants are parameters, so that what packs them runs at load time."""
+    return _write(conv, True, function, conv.constants).text
 
 
 def roots(conv: Conv) -> list[Root]:
@@ -70,7 +76,9 @@ def _anchor(out: ConvWriter, conv: Conv, result: Tensor, arguments: list[Tensor]
     )
 
 
-def _write(conv: Conv, into_buffer: bool) -> ConvWriter:
+def _write(
+    conv: Conv, into_buffer: bool, function: str = "main", constants: Sequence[int] = ()
+) -> ConvWriter:
     out, result = ConvWriter(), conv.operands[2]
     arguments = [Tensor(f"%arg{i}", *each) for i, each in enumerate(conv.arguments)]
     declared = [f"{argument.name}: {argument.type}" for argument in arguments]
@@ -82,6 +90,13 @@ def _write(conv: Conv, into_buffer: bool) -> ConvWriter:
         # Or the caller would read the result as signed.
         unsigned = shaped("tensor", result.shape, "ui8")
         returned = f"({result_type} {{iree.abi.encoding = {unsigned}}})"
-    with out.region(f"func.func @main({commas(declared)}) -> {returned}"):
+    names = {place: parameter_name(function, place) for place in constants}
+    for place, name in names.items():
+        value = f'#flow.parameter.named<"{PARAMETER_SCOPE}"::"{name}">'
+        out.line(f"util.global private @{name} = {value} : {arguments[place].type}")
+    with out.region(f"func.func @{function}({commas(declared)}) -> {returned}"):
+        for place, name in names.items():
+            load, given = f"util.global.load immutable @{name} :", arguments[place]
+            arguments[place] = out.tensor(load, given.shape, given.dtype)
         out.line(f"return {write_problem(out, conv, arguments).name} : {result_type}")
     return out
