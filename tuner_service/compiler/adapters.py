@@ -20,7 +20,7 @@ from .root import Root
 from .text import arithmetic, commas
 
 
-class _Function(ConvWriter, Replacement):
+class AdapterWriter(ConvWriter, Replacement):
     pass
 
 
@@ -89,7 +89,7 @@ def _same_body(op: Any) -> str:
 
 
 def _function(given: Sequence[Tensor], root: Root, kept: Sequence[int]) -> str:
-    out, (x, w, start), wide = _Function(), given, root.accumulator
+    out, (x, w, start), wide = AdapterWriter(), given, root.accumulator
     windows = tuple(replace(each, size=n) for each, n in zip(root.windows, kept, strict=True))
     cut = replace(root, windows=windows)
 

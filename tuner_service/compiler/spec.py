@@ -30,6 +30,14 @@ _LINALG_OPS = (
 _ANCHORS = (
     f"%anchors = transform.structured.match attributes {{{ANCHOR}}} in %module : ({OP}) -> {OP}\n"
 )
+_WITH_ZERO_POINTS = commas(
+    f'"linalg.{name}_q"'
+    for name in (
+        *(f"conv_2d_{each}" for each in ("nhwc_hwcf", "nhwc_fhwc", "nchw_fchw")),
+        *("conv_2d_ngchw_gfchw", "conv_2d_nhwgc_gfhwc", "conv_3d_ndhwc_dhwcf"),
+        *("depthwise_conv_2d_nhwc_hwc", "depthwise_conv_2d_nhwc_hwcm"),
+    )
+)
 _CLOSED = ("flow.dispatch.region", "scf.forall", "linalg.generic", "tensor.generate", "tensor.pad")
 
 
@@ -145,7 +153,12 @@ def _adapted(adapters: Sequence[Entry]) -> str:
     out = Writer()
     with out.region(f"transform.sequence %module : {OP} failures(propagate)"):
         out.line(f"^bb0(%unadapted: {OP}):")
-        out.lines(_convolutions() + "".join(_applied(e, "%convolutions") for e in adapters))
+        # MLIR does not classify an op with five operands as a convolution.
+        named = f"transform.structured.match ops{{[{_WITH_ZERO_POINTS}]}} in %module"
+        out.line(f"%named = {named} : ({OP}) -> {OP}")
+        out.lines(_convolutions() + _those_of("%named", _in_the_open(Proof()), "%quantized"))
+        out.line(f"%either = transform.merge_handles %convolutions, %quantized : {OP}")
+        out.lines("".join(_applied(entry, "%either") for entry in adapters))
     return out.text if adapters else ""
 
 
@@ -167,12 +180,17 @@ transform.yield %kept : {OP}
 
 
 def _convolutions() -> str:
-    """One walk for all entries. Inside a dispatch or a parallel loop nothing can be dispatched."""
+    """One walk for all entries."""
     out = Proof()
     with out.region(f"transform.match.structured %op : {OP}"):
         out.line(f"^bb0(%linalg_op: {OP}):")
         classify = "transform.match.structured.classify_convolution_dims %linalg_op"
         out.line(f"%dims:8 = {classify} : ({OP}) -> ({commas([PARAM] * 8)})")
+    return _LINALG_OPS + _those_of("%linalg", _in_the_open(out), "%convolutions")
+
+
+def _in_the_open(out: Proof) -> str:
+    """Inside a dispatch or a parallel loop nothing can be dispatched."""
 
     def around(which: str) -> str:
         return out.op(f"transform.get_parent_op %op {which} : ({OP}) -> {OP}")
@@ -180,7 +198,7 @@ def _convolutions() -> str:
     out.is_a(around("<isolated_from_above>"), "util.func")
     for name in _CLOSED:
         out.count(around(f'<allow_empty_results, op_name = "{name}">'), "eq", 0)
-    return _LINALG_OPS + _those_of("%linalg", out.text, "%convolutions")
+    return out.text
 
 
 def _functions(name: str) -> str:

@@ -12,6 +12,7 @@ from tuner_service.compiler.emit import roots
 from tuner_service.compiler.emit.dense import forward_root
 from tuner_service.compiler.reading import parse, walk
 from tuner_service.compiler.root import Root
+from tuner_service.compiler.zero_points import adapter as zero_point_adapter
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields, axes, fit_right_pad
 from tuner_service.importers.reading import printable
@@ -20,7 +21,7 @@ from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
 
-from .linalg_ops import fields_of, is_convolution, name_of, padding_ahead
+from .linalg_ops import fields_of, is_constant, is_convolution, name_of, padding_ahead, zero_points
 
 TensorType = tuple[tuple[int, ...], str]
 
@@ -99,6 +100,8 @@ def _is_dispatched(op: Any) -> bool:
 
 def _layer(op: Any, name: str | None) -> Layer:
     fields = fields_of(op) | {"name": name}
+    if len(op.operands) > 3:
+        return _with_zero_points(op, fields)
     alone = _problem(fields | {"input_size": _needed(fields)})
     whole = forward_root(alone, fields["input_size"])
     bare = Layer(alone)
@@ -122,6 +125,22 @@ def _layer(op: Any, name: str | None) -> Layer:
     if untouched and same_order and reaches:
         return Layer(conv, adapter(op, whole, fields["input_size"]), bare)
     return bare
+
+
+def _with_zero_points(op: Any, fields: Fields) -> Layer:
+    zeros = zero_points(op)
+    fields = fields | {
+        "input_ops": ["zero_point"],
+        "filter_ops": ["zero_point"] * bool(zeros[1]),
+        "constant_filter": is_constant(op.operands[1]),
+    }
+    padding, _, split = padding_ahead(op, fields, zeros[0]) or ({}, (), False)
+    pad = None
+    if padding and not split and _needed(fields | padding) == padding["input_size"]:
+        conv, pad = _problem(fit_right_pad(fields | padding)), op.operands[0].owner
+    else:
+        conv = _problem(fields | {"input_size": _needed(fields)})
+    return Layer(conv, zero_point_adapter(op, conv, zeros, pad))
 
 
 def _needed(fields: Fields) -> list[int]:

@@ -12,7 +12,7 @@ from tuner_service.compiler.text import literal
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields
 from tuner_service.problem import layouts
-from tuner_service.problem.dtypes import accumulator
+from tuner_service.problem.dtypes import INTEGER_RANGE, accumulator
 
 _WIDENING = ("arith.extf", "arith.extsi")
 # What a loop is, by whether it indexes the input, the filter and the output.
@@ -50,20 +50,20 @@ def _narrow(value: Any) -> Any:
 
 def fields_of(op: Any) -> Fields:
     """The problem of the op alone, on an input that is already padded and may be too long."""
-    if len(op.operands) != 3:
-        raise InputError("zero points are not supported")
+    tensors = [place for place, each in enumerate(op.operands) if hasattr(each.type, "shape")]
+    operands, maps = [op.operands[place] for place in tensors], list(linalg.get_indexing_maps(op))
     if op.name == "linalg.generic" and not linalg.isa_convolution_op(op):
         raise InputError(_NOT_ONE)
-    x_type, w_type, sum_type = (str(operand.type.element_type) for operand in op.operands)
+    x_type, w_type, sum_type = (str(operand.type.element_type) for operand in operands)
     halves = x_type == w_type == sum_type and sum_type in ("f16", "bf16")
     if sum_type != accumulator(x_type) and not halves:
         raise InputError(f"it sums in {sum_type}, not in {accumulator(x_type)}")
-    indices = [list(map(_index, each.value.results)) for each in linalg.get_indexing_maps(op)]
+    indices = [list(map(_index, maps[place].value.results)) for place in tensors]
     letters, steps = _loops(indices)
     spatial = layouts.spatial_axes(len(steps["stride"]))
     x, w, y = sizes = [
         dict(zip((letters[next(iter(i))] for i in each), operand.type.shape, strict=True))
-        for each, operand in zip(indices, op.operands, strict=True)
+        for each, operand in zip(indices, operands, strict=True)
     ]
     if list(map(len, sizes)) != list(map(len, indices)) or any("?" in each for each in sizes):
         raise InputError("its axes are not those of a problem")
@@ -135,11 +135,35 @@ def _layouts(x: str, w: str, y: str) -> tuple[str, str, str]:
     return image(x, "I"), w, image(y, "O")
 
 
-def padding_ahead(op: Any, fields: Fields) -> tuple[Fields, tuple[int, ...], bool] | None:
+def zero_points(op: Any) -> list[int]:
+    """Of the input and the filter of an op with five operands."""
+    constants = [producer(op.operands[place], "arith.constant") for place in (2, 3)]
+    if not all(constants):
+        raise InputError("its zero points are not constants")
+    zeros = [constant.attributes["value"].value for constant in constants]
+    types = [str(op.operands[place].type.element_type) for place in (0, 1)]
+    low, high = INTEGER_RANGE["i8"]
+    if types != ["i8", "i8"] or not all(low <= zero <= high for zero in zeros):
+        raise InputError("with zero points, only operands and zero points of i8 are supported")
+    return zeros
+
+
+def is_constant(value: Any) -> bool:
+    if moved := producer(value, "linalg.transpose", "tensor.expand_shape", "tensor.collapse_shape"):
+        return is_constant(moved.operands[0])
+    loaded = producer(value, "util.global.load")
+    return bool(
+        producer(value, "arith.constant") or (loaded and "is_immutable" in loaded.attributes)
+    )
+
+
+def padding_ahead(
+    op: Any, fields: Fields, zero: int = 0
+) -> tuple[Fields, tuple[int, ...], bool] | None:
     """The fields that differ with it, its input's shape, and whether groups are split after it."""
     expand = producer(op.operands[0], "tensor.expand_shape")
     pad = producer((expand or op).operands[0], "tensor.pad")
-    if not (pad and len(pad.operands) == 1 and _pads_zeros(pad)):
+    if not (pad and len(pad.operands) == 1 and _pads_with(pad, zero)):
         return None
     source, layout = tuple(pad.operands[0].type.shape), fields["input_layout"]
     layout = layout.replace("GC", "C") if len(layout) > len(source) else layout
@@ -153,10 +177,10 @@ def padding_ahead(op: Any, fields: Fields) -> tuple[Fields, tuple[int, ...], boo
     return {name: [each[i] for i in at] for name, each in sides.items()}, source, bool(expand)
 
 
-def _pads_zeros(pad: Any) -> bool:
+def _pads_with(pad: Any, value: int) -> bool:
     *_, last = pad.regions[0].blocks[0].operations
     constant, dtype = producer(last.operands[0], "arith.constant"), str(last.operands[0].type)
-    zero = ir.Attribute.parse(f"{literal(0, dtype)} : {dtype}", pad.context)
+    zero = ir.Attribute.parse(f"{literal(value, dtype)} : {dtype}", pad.context)
     return bool(constant and constant.attributes["value"] == zero)
 
 
