@@ -109,13 +109,21 @@ class Replacement(TensorWriter):
         dtype: str,
         *,
         constant: bool = False,
+        scratch: int = 0,
     ) -> Tensor:
-        """IREE folds a `constant` one by compiling its whole executable, so it gets its own."""
+        """IREE folds a `constant` one by compiling its whole executable, so it gets its own.
+
+        `scratch` counts the 32-bit words of a last binding that only the kernel uses.
+        """
         owner = f"{MARKER}_constants" if constant else MARKER
         self._executables.setdefault(owner, {})[f"{MARKER}_{name}"] = kernel
         names, types = commas(t.name for t in inputs), commas(t.type for t in inputs)
         text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"
-        return self.tensor(text, shape, dtype)
+        if not scratch:
+            return self.tensor(text, shape, dtype)
+        result = Tensor(self.name(), tuple(shape), dtype)
+        self.line(f"{result.name}, {self.name()} = {text} ({result.type}, tensor<{scratch}xi32>)")
+        return result
 
     @property
     def definitions(self) -> str:

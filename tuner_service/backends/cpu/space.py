@@ -1,8 +1,9 @@
 """All CPU candidates of a problem."""
 
+from functools import cached_property
 from typing import Any
 
-from tuner_service.compiler.dispatches import find_dispatches
+from tuner_service.compiler.dispatches import Dispatch, find_dispatches
 from tuner_service.compiler.emit import emit, roots
 from tuner_service.compiler.root import REDUCTIONS
 from tuner_service.errors import InputError
@@ -15,6 +16,7 @@ from .kernel import Tiling
 from .knobs import PIPELINE, NativeKnobs, TiledKnobs, plain, typed
 from .rewrite import rewrite_entry
 from .tilings import Tilings
+from .whole import family
 
 _SPLITS = (1, 2, 4, 8, 16)
 _NATIVE_RANK = 9
@@ -22,29 +24,44 @@ _NATIVE_RANK = 9
 
 
 class CpuSpace:
+    """Where kernels for the whole layer suffice, listing them needs no compiler."""
+
     def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
-        split_k = pins.split_k
+        self._conv, self._target, self._whole = conv, target, family.Family(conv, target, pins)
+        self.points = self._whole.points
+        if not self._whole.suffices:
+            self.points = self._per_root(pins) + self.points
+
+    @cached_property
+    def _main(self) -> Dispatch | None:
+        return next(iter(find_dispatches(emit(self._conv), self._target)), None)
+
+    @cached_property
+    def default_config(self) -> dict[str, Any]:
+        if not self._main:
+            return DEFAULT.config
+        return attributes.describe(self._main.default_lowering, self._main.default_translation)
+
+    def _per_root(self, pins: Pins) -> list[Knobs]:
+        conv, target, split_k = self._conv, self._target, pins.split_k
         splits = (split_k,) if split_k else _SPLITS if conv.direction == "wgrad" else ()
         every = (Tilings(root, target, splits) for root in roots(conv))
         self._roots = [each for each in every if each.points]
         rewrites = [*filter(pins.admits, map(plain, self._roots[0].points))] if self._roots else []
-        main = next(iter(find_dispatches(emit(conv), target)), None)
-        self.default_config = (
-            attributes.describe(main.default_lowering, main.default_translation)
-            if main
-            else DEFAULT.config
-        )
-        self._native = main and native.NativeTiles(main, VECTORS[target.isa])
+        self._native = self._main and native.NativeTiles(self._main, VECTORS[target.isa])
         whole = self._native if split_k in (None, 1) else None
         tiles = list(map(plain, whole.points(1 if splits else None))) if whole else []
-        self.points = rewrites[:_NATIVE_RANK] + tiles[:1] + rewrites[_NATIVE_RANK:] + tiles[1:]
-        if split_k and not self.points:
+        points = rewrites[:_NATIVE_RANK] + tiles[:1] + rewrites[_NATIVE_RANK:] + tiles[1:]
+        if split_k and not points:
             raise InputError(
                 f"split_k: a reduction over batch {conv.batch} and output {list(conv.output_size)} "
                 f"cannot be cut into {split_k} parts; use a divisor of their product"
             )
+        return points
 
     def candidate(self, knobs: Knobs) -> Candidate:
+        if knobs["pipeline"] == family.PIPELINE:
+            return self._whole.candidate(knobs)
         chosen = typed(knobs)
         if isinstance(chosen, NativeKnobs):
             assert self._native

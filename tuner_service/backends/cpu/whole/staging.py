@@ -1,0 +1,83 @@
+"""The part of the source that one block reads, copied into the cache with padding and steps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..vector_ir import vector
+from .layer import Layer, Strides
+from .numbers import Floats
+from .program import Index
+from .tile import LINE
+
+_CROWDED = 256
+"""Rows that lie a multiple of this many elements apart share too few of the cache's sets."""
+
+
+def pitch(channels: int) -> int:
+    return channels + LINE * (channels % _CROWDED == 0)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """It keeps the source's layout: a kernel takes single elements, from anywhere."""
+
+    layer: Layer
+    rows: int
+    pixels: int
+
+    @cached_property
+    def strides(self) -> Strides:
+        if self.layer.is_planar:
+            return Strides(0, self.pixels, 1, pitch(self.rows * self.pixels))
+        step = pitch(self.layer.channels)
+        return Strides(0, self.pixels * step, step, 1)
+
+    @property
+    def size(self) -> int:
+        """Whole vectors are stored, in rising order, so the last may reach past the end."""
+        planes = self.layer.channels * self.strides.channel
+        used = planes if self.layer.is_planar else self.rows * self.strides.row
+        return (used // LINE + 2) * LINE
+
+    def fill(self, out: Floats, base: Index, image: Index, top: Index, left: Index) -> None:
+        """From that row and pixel of the source on, which may lie in its padding."""
+        layer = self.layer
+        first = out.least(out.most(0 - left, 0), self.pixels)
+        end = out.most(out.least(layer.across.source - left, self.pixels), first)
+        planes = layer.channels if layer.is_planar else 1
+        with out.each(0, planes) as plane, out.each(0, self.rows) as row:
+            line = out.held(base + self.strides.at(0, row, 0, plane))
+            with out.when(out.inside((top + row, layer.down.source))):
+                self._pad(out, line, 0, first)
+                source = out.held(layer.x.at(image, top + row, left, plane))
+                self._copy(out, line, source, plane, first, end)
+                self._pad(out, line, end, self.pixels)
+            with out.region("else"):
+                self._pad(out, line, 0, self.pixels)
+
+    def _pad(self, out: Floats, line: Index, first: Index, end: Index) -> None:
+        step = self.strides.pixel
+        with out.each(first * step, end * step, out.lanes) as i:
+            out.put(out.padding(out.lanes), out.scratch, line + i, out.lanes)
+
+    def _copy(
+        self, out: Floats, line: Index, source: Index, plane: Index, first: Index, end: Index
+    ) -> None:
+        layer, step, lanes = self.layer, self.strides.pixel, out.lanes
+        by_channel = any(each.tensor == "channel" for each in layer.conv.input_ops)
+        if step > 1 and (by_channel or step != layer.channels):
+            with out.each(first, end) as pixel:
+
+                def move(channel: Index, count: int) -> None:
+                    value = out.read(source + pixel * layer.x.pixel + channel, channel, count)
+                    out.put(value, out.scratch, line + pixel * step + channel, count)
+
+                out.vectors(layer.channels, lanes, move)
+            return
+        rest = out.modulo((end - first) * step, lanes)
+        whole = out.held(end * step - rest)
+        with out.each(first * step, whole, lanes) as i:
+            out.put(out.read(source + i, plane, lanes), out.scratch, line + i, lanes)
+        if rest != 0:
+            mask = out.op(f"vector.create_mask {out.value(rest)} : {vector(lanes, 'i1')}")
+            out.put(out.read(source + whole, plane, lanes, mask), out.scratch, line + whole, lanes)
