@@ -29,6 +29,8 @@ PROBLEMS = (
     LAYER | NHWC | {"dtype": "f16", "epilogue": ["relu"]},
     LAYER | NHWC | {"dtype": "f16", "direction": "dgrad"},
     LAYER | NHWC | {"dtype": "f16", "direction": "wgrad"},
+    LAYER | NHWC | {"constant_filter": True, "epilogue": ["bias", "gelu"]},
+    LAYER | NHWC | {"constant_filter": True, "groups": 64},
 )
 
 

@@ -125,6 +125,10 @@ class Replacement(TensorWriter):
         self.line(f"{result.name}, {self.name()} = {text} ({result.type}, tensor<{scratch}xi32>)")
         return result
 
+    def ballast(self, words: int) -> Tensor:
+        """An unread input: IREE folds no constant that outgrows its inputs by over 1 MiB."""
+        return self.tensor("arith.constant dense<0> :", [words], "i32")
+
     @property
     def definitions(self) -> str:
         return self.text + "".join(starmap(_executable, self._executables.items()))

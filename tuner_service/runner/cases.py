@@ -94,6 +94,8 @@ def make_case(conv: Conv, *, real: bool, seed: int = 0) -> Case:
         slack = EPSILON[conv.output_dtype] * size + 4 * EPSILON["f32"] * size.max()
         if any(step.is_activation for step in conv.epilogue):
             slack += _ACTIVATION_ERROR * max(size.max(), 1)
+            # Some have a dip, which may lie between the ends.
+            slack += np.nan_to_num(high - low, posinf=0).max() / 2
         low, high = low - slack, high + slack
     return Case(arguments, expected, low, high)
 

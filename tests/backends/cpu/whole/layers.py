@@ -49,15 +49,23 @@ def _fields(rng, kind):
     groups, each = rng.choice([2, 3, 17, 32]), rng.choice([4, 8, 12])
     first = rng.choice([["input_layout"], ["input_layout"], ["output_layout"]])
     flat = {"stride": 1, "dilation": 1}
-    return fields | {
-        "dense": {"direction": "fwd"},
-        "pointwise": flat | {"kernel_size": 1, "pad_left": 0, "pad_right": 0},
-        "planar": {"direction": "fwd"} | dict.fromkeys(first, f"NC{spatial}"),
-        "grouped": {"groups": 3, "in_channels": 3 * each, "out_channels": 3 * each, "dilation": 1},
-        "transposed": {"direction": "dgrad", "stride": axes(2, 2, 3), "dilation": 1},
-        "depthwise": dict.fromkeys(("groups", "in_channels", "out_channels"), groups)
-        | ({"stride": 1} if fields["direction"] == "dgrad" else {}),
-        "winograd": flat
-        | {"kernel_size": 3, "input_size": axes(*range(9, 24))}
-        | {name: rng.choice([32, 37, 48, 70]) for name in ("in_channels", "out_channels")},
-    }[kind]
+    return (
+        fields
+        | {
+            "dense": {"direction": "fwd"},
+            "pointwise": flat | {"kernel_size": 1, "pad_left": 0, "pad_right": 0},
+            "planar": {"direction": "fwd"} | dict.fromkeys(first, f"NC{spatial}"),
+            "grouped": {
+                "groups": 3,
+                "in_channels": 3 * each,
+                "out_channels": 3 * each,
+                "dilation": 1,
+            },
+            "transposed": {"direction": "dgrad", "stride": axes(2, 2, 3), "dilation": 1},
+            "depthwise": dict.fromkeys(("groups", "in_channels", "out_channels"), groups)
+            | ({"stride": 1} if fields["direction"] == "dgrad" else {}),
+            "winograd": flat
+            | {"kernel_size": 3, "input_size": axes(*range(9, 24))}
+            | {name: rng.choice([32, 37, 48, 70]) for name in ("in_channels", "out_channels")},
+        }[kind]
+    )

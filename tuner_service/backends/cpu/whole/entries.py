@@ -42,10 +42,13 @@ def _packed(out: Replacement, design: Design, w: Tensor) -> Tensor:
     width = design.lanes if isinstance(design, Depthwise) else design.width
     panels = design.layer, width, design.fold if isinstance(design, Direct) else 1
     size = prod(packed_shape(*panels))
-    w = out.dispatch("pack", packing_kernel(*panels), [w], [size], "f32", constant=True)
+    w = out.dispatch(
+        "pack", packing_kernel(*panels), [w, out.ballast(size)], [size], "f32", constant=True
+    )
     if isinstance(design, Winograd):
         kernel, size = design.filter_kernel(), prod(design.packed)
-        w = out.dispatch("transform_filter", kernel, [w], [size], "f32", constant=True)
+        inputs = [w, out.ballast(size)]
+        w = out.dispatch("transform_filter", kernel, inputs, [size], "f32", constant=True)
     return w
 
 

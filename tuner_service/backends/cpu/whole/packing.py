@@ -18,8 +18,8 @@ def packed_shape(layer: Layer, width: int, fold: int = 1) -> tuple[int, ...]:
 
 def packing_kernel(layer: Layer, width: int, fold: int = 1, dtype: str = "f32") -> Program:
     shape, given = packed_shape(layer, width, fold), layer.conv.operands[1]
-    out = Program([(prod(given.shape), given.dtype), (prod(shape), dtype)])
-    source, packed = out.buffers
+    out = Program([(prod(given.shape), given.dtype), (1, "i32"), (prod(shape), dtype)])
+    source, _ballast, packed = out.buffers
     with ExitStack() as nest:
         at = [nest.enter_context(out.each(0, size)) for size in shape]
         *phases, group, panel, down, across, step, lane, within = at

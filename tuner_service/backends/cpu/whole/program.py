@@ -167,7 +167,7 @@ class Program(VectorWriter):
     def stack(self, size: int, dtype: str) -> Stack:
         """Equal requests share one allocation."""
         kind = Stack("", size, dtype).type
-        return Stack(self.hoisted(f"memref.alloca() {{alignment = 64}} : {kind}"), size, dtype)
+        return Stack(self.hoisted(f"memref.alloca() alignment = 64 : {kind}"), size, dtype)
 
     def get(self, buffer: Buffer, at: Index, lanes: int, mask: str | None = None) -> str:
         return self.load(buffer, self.value(at), lanes, mask)

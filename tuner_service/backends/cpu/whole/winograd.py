@@ -118,11 +118,11 @@ class Winograd:
             self._to_points(out, tile, at)
 
     def filter_kernel(self) -> Program:
-        """From the direct kernel's panels."""
+        """From the direct kernel's panels, and ballast."""
         scheme, lanes, run = self.scheme, self.lanes, self.layer.inputs * self.width
-        sizes = prod(packed_shape(self.layer, self.width)), prod(self.packed)
+        sizes = prod(packed_shape(self.layer, self.width)), 1, prod(self.packed)
         out = Program([(size, "f32") for size in sizes])
-        source, result = out.buffers
+        source, _, result = out.buffers
         taps = range(3) if self.layer.down.tap_step > 0 else range(2, -1, -1)
         with out.each(0, self.panels) as panel, out.each(0, run, lanes) as i:
             x, y = out.held(panel * (9 * run) + i), out.held(panel * (self.points * run) + i)
