@@ -27,7 +27,7 @@ def affine_map(loops: int, results: Iterable[str]) -> str:
 
 
 def literal(value: float, dtype: str) -> str:
-    return str(int(value)) if is_integer(dtype) or dtype == "index" else f"{value:.9e}"
+    return str(int(value)) if dtype[0] in "iu" else f"{value:.9e}"
 
 
 def widening(source: str) -> str:

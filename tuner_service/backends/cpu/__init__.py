@@ -28,7 +28,8 @@ def _operation(
 
 
 def _caveat(knobs: Knobs) -> str:
-    if Pins(winograd=False).admits(knobs):
+    # Integers have no NaN, and their sums are exact either way.
+    if Pins(winograd=False).admits(knobs) or "instruction" in knobs:
         return ""
     return (
         "Winograd spreads one very large or NaN input to outputs whose window does not hold it; "

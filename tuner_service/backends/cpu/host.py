@@ -58,6 +58,12 @@ def cpu_target(arch: str, model: str, threads: int, extra: Sequence[str]) -> Tar
     return Target("cpu", name, model, compiler_version(), flags, threads, isa, sizes)
 
 
+def features_of(target: Target) -> set[str]:
+    """Under LLVM's names."""
+    state = {feature[1:]: feature[0] for feature in _resolve(target.flags)[1]}
+    return {name for name, sign in state.items() if sign == "+"}
+
+
 def _isa(features: list[str], triple: str) -> str:
     if not triple.startswith("x86"):
         return "neon"

@@ -1,7 +1,7 @@
 """The kernels that are worth trying for a layer, the most promising first."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -13,7 +13,6 @@ from .direct import Direct
 from .entries import Design
 from .layer import Axis, Layer
 from .prior import Prior, pieces, step_cycles
-from .schemes import SCHEMES
 from .winograd import Winograd
 
 _TILES = 7
@@ -23,20 +22,19 @@ _WINOGRAD_DEPTHS = range(16, 1025)
 """Less does not repay the transforms, and with more, small integers may not stay exact."""
 _HOPELESS = 1.5
 """A trial keeps the filter in the cache, so it would flatter a design that needs a larger one."""
-_FLOATS = ("f32", "f16", "bf16")
 
 
-def ranked(layer: Layer, cpu: Vectors, prior: Prior, threads: int, direct: bool) -> list[Design]:
-    """With `direct`, none of Winograd's."""
-    if layer.conv.dtype not in _FLOATS:
-        return []
+def ranked(
+    layer: Layer, cpu: Vectors, prior: Prior, threads: int, schemes: Collection[int], as_is: bool
+) -> list[Design]:
+    """Winograd's are those of `schemes`. With `as_is`, the source's values need no converting."""
     found: list[Design] = []
     if layer.depthwise:
         found += _depthwise(layer, cpu, threads)
     else:
-        found += _direct(layer, cpu, prior, threads)
-        if not direct and winograd.applies(layer) and layer.inputs in _WINOGRAD_DEPTHS:
-            found += _winograd(layer, cpu, prior, threads)
+        found += _direct(layer, cpu, prior, threads, as_is)
+        if winograd.applies(layer) and layer.inputs in _WINOGRAD_DEPTHS:
+            found += _winograd(layer, cpu, prior, threads, schemes)
     costs = sorted(
         ((prior.cycles(each), each) for each in dict.fromkeys(found)), key=lambda c: c[0]
     )
@@ -107,14 +105,16 @@ def _unroll(products: int, count: int, most: int = 4) -> int:
     return min(most, 1 if products > 20 else 2 if products > 12 else 4)
 
 
-def _direct(layer: Layer, cpu: Vectors, prior: Prior, threads: int) -> Iterator[Direct]:
-    down, across, conv = layer.down, layer.across, layer.conv
+def _direct(
+    layer: Layer, cpu: Vectors, prior: Prior, threads: int, as_is: bool
+) -> Iterator[Direct]:
+    down, across = layer.down, layer.across
     folds = [1]
     if not layer.is_planar and layer.outputs % cpu.lanes:
         folds += [f for f in (2, 4, 8, 16) if f <= cpu.lanes and layer.inputs % f == 0]
     if layer.groups > 1 and 4 * layer.outputs * folds[-1] < cpu.lanes:
         return
-    in_place = not (down.is_padded or across.is_padded or conv.input_ops or conv.dtype != "f32")
+    in_place = as_is and not (down.is_padded or across.is_padded)
     for rows, vectors, fold in _tiles(across.positions, layer.outputs, folds, layer.depth, cpu):
         for staged in (False, True)[not in_place :]:
             one = Direct(layer, cpu.lanes, threads, rows, vectors, fold, 1, 1, rows, 1, staged)
@@ -157,8 +157,10 @@ def _shareable(count: int, others: int, threads: int) -> int:
     return next(n for n in range(count, count + threads) if n * others % threads == 0)
 
 
-def _winograd(layer: Layer, cpu: Vectors, prior: Prior, threads: int) -> Iterator[Winograd]:
-    for outputs in SCHEMES:
+def _winograd(
+    layer: Layer, cpu: Vectors, prior: Prior, threads: int, schemes: Collection[int]
+) -> Iterator[Winograd]:
+    for outputs in schemes:
         tiles = prod(Winograd(layer, cpu.lanes, threads, outputs, 1, 1, 1, 1, True).grid)
         for rows, vectors, _ in _tiles(tiles, layer.outputs, [1], layer.inputs, cpu)[:4]:
             unroll, count = _unroll(rows * vectors, layer.inputs), -(-tiles // rows)

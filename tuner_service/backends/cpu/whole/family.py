@@ -4,14 +4,18 @@ from dataclasses import fields
 from typing import Any
 
 from tuner_service.problem import Conv
+from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Candidate, Knobs, Pins, Target
 
 from .. import attributes, caches
 from ..host import VECTORS
 from .designs import ranked
 from .entries import Design, entry
+from .integer import family as integers
+from .integer.entries import entry as integer_entry
 from .layer import layer_of
 from .prior import Prior
+from .schemes import SCHEMES
 
 PIPELINE = "ChannelsLast"
 _GIVEN = ("layer", "lanes", "threads")
@@ -21,14 +25,23 @@ _FEW = 4
 
 class Family:
     def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
-        layer, self._lanes = layer_of(conv), VECTORS[target.isa].lanes
+        self._conv, self._lanes = conv, VECTORS[target.isa].lanes
         prior, threads = Prior(*caches.of_target(target)), target.threads or 1
-        cpu, direct = VECTORS[target.isa], not pins.winograd
-        self._designs = ranked(layer, cpu, prior, threads, direct) if layer else []
-        self.points = list(map(_knobs, self._designs))
+        self._words = integers.words_for(conv, target) if is_integer(conv.dtype) else None
+        layer = None if is_integer(conv.dtype) else layer_of(conv)
+        self._designs, shared = [], {}
+        if self._words:
+            layer, shared = self._words.view, integers.knobs(self._words)
+            self._designs = integers.designs(self._words, target, prior, pins)
+        elif layer:
+            schemes = SCHEMES if pins.winograd else {}
+            as_is = conv.dtype == "f32" and not conv.input_ops
+            self._designs = ranked(layer, VECTORS[target.isa], prior, threads, schemes, as_is)
+        self.points = [_knobs(design) | shared for design in self._designs]
         self.suffices = bool(
             layer
             and self.points
+            and integers.repays_packing(conv)
             and (not layer.is_planar or layer.y.channel == 1 or layer.outputs <= _FEW)
         )
         """Unless both ends have their channels first, no other family comes near."""
@@ -42,7 +55,8 @@ class Family:
 
     def candidate(self, knobs: Knobs) -> Candidate:
         design = self._designs[self.points.index(knobs)]
-        return Candidate(knobs, (entry(design),), self.config(knobs))
+        whole = integer_entry(self._conv, self._words, design) if self._words else entry(design)
+        return Candidate(knobs, (whole,), self.config(knobs))
 
 
 def _knobs(design: Design) -> Knobs:

@@ -72,20 +72,22 @@ class Floats(Program):
 
     def write(self, total: str, at: Index, channel: Index, lanes: int) -> None:
         """Sums of one pixel from `channel` on, through the epilogue into the result."""
-        apart = self.layer.y.channel
 
         def tensor(step: Step, buffer: Buffer) -> str:
             if step.tensor == "channel":
                 return self.get(buffer, channel, lanes)
-            if apart == 1:
-                return self.get(buffer, at, lanes)
-            places = (self.value(at + lane * apart) for lane in range(lanes))
-            items = [self.op(f"memref.load {buffer.name}[{p}] : {buffer.type}") for p in places]
-            kind = vector(lanes, buffer.dtype)
-            return self.op(f"vector.from_elements {', '.join(items)} : {kind}")
+            return self.beside(buffer, at, lanes)
 
         value = self._steps(self.layer.conv.epilogue, iter(self._after), tensor, total, lanes)
         self.place(self._narrow(value, self.y.dtype, lanes), at, lanes)
+
+    def beside(self, buffer: Buffer, at: Index, lanes: int) -> str:
+        """Channels of a tensor that lies as the result does."""
+        if (apart := self.layer.y.channel) == 1:
+            return self.get(buffer, at, lanes)
+        places = (self.value(at + lane * apart) for lane in range(lanes))
+        items = [self.op(f"memref.load {buffer.name}[{p}] : {buffer.type}") for p in places]
+        return self.op(f"vector.from_elements {', '.join(items)} : {vector(lanes, buffer.dtype)}")
 
     def place(self, value: str, at: Index, lanes: int) -> None:
         y, apart = self.y, self.layer.y.channel

@@ -1,0 +1,109 @@
+import random
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.compiler.running import machine
+from tests.quantized import ENDINGS, OPERANDS, REQUANTIZE, assert_all_right, one_module
+from tests.support import conv
+from tuner_service.backends import make_space, make_spec, make_target
+from tuner_service.backends.cpu.device import cpu_features
+from tuner_service.backends.cpu.host import features_of
+from tuner_service.compiler.emit import emit
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.problem.reference import reference
+from tuner_service.records import Pins
+
+LAST = {"input_layout": "NHWC", "output_layout": "NHWC", "constant_filter": True}
+USUAL = OPERANDS[0] | LAST | {"output_dtype": "u8", "epilogue": REQUANTIZE}
+SHAPES = [
+    {"in_channels": 20, "out_channels": 24, "input_size": [5, 9]},
+    {"in_channels": 3, "input_layout": "NCHW", "kernel_size": 5, "stride": 2, "batch": 2},
+    {"in_channels": 24, "out_channels": 35, "kernel_size": 1, "padding": 0, "input_size": 5},
+    {"in_channels": 21, "out_channels": 21, "groups": 21, "input_size": 7},
+    {"in_channels": 10, "groups": 2, "dilation": 2, "filter_layout": "HWIO", "input_size": 6},
+    {"in_channels": 32, "out_channels": 32, "groups": 32, "stride": 2, "input_size": 8},
+    {"out_channels": 3, "output_layout": "NCHW", "constant_filter": False},
+]
+
+
+def problem(seed):
+    """The last ending scales in i32, which is left to the kernels for a root op."""
+    shape, operands, ending = (each[seed % len(each)] for each in (SHAPES, OPERANDS, ENDINGS[:-1]))
+    return conv(**LAST | shape | operands | ending)
+
+
+def some_candidate(problem, target, seed=0, **wanted):
+    space = make_space(problem, target)
+    wanted["pipeline"] = "ChannelsLast"
+    points = [knobs for knobs in space.points if wanted.items() <= knobs.items()]
+    return space.candidate(random.Random(seed).choice(points))
+
+
+def assert_seeds_right(seeds, target, uri="local-sync"):
+    problems = list(map(problem, seeds))
+    candidates = list(map(some_candidate, problems, [target] * len(seeds), seeds))
+    assert_all_right(problems, candidates, target, uri)
+
+
+def test_this_cpus_kernels_equal_the_reference():
+    assert_seeds_right(range(7), make_target("cpu"))
+
+
+def test_avx2s_kernels_equal_the_reference_on_two_threads():
+    if "avx2" not in cpu_features():
+        pytest.skip("this CPU has no AVX2")
+    assert_seeds_right(range(7, 12), make_target("x86-64-v3", threads=2), "local-task")
+
+
+def test_the_largest_products_do_not_saturate():
+    """Two of them pass 2^15, where `vpmaddubsw` stops. Winograd's sums are larger still."""
+    target, device, rng = make_target("cpu"), machine("local-sync"), np.random.default_rng(0)
+    layer = conv(**LAST, in_channels=64, input_size=(7, 10), dtype="u8", filter_dtype="i8")
+    x, w = rng.choice([255, 255, 0], layer.shape("x")), rng.choice([-128, 127], layer.shape("w"))
+    w[0] = -128
+    ways = {knobs["algorithm"] for knobs in make_space(layer, target).points}
+    assert "winograd" in ways or features_of(target) & {"avx512vnni", "avxvnni", "dotprod"}
+    for way in ways:
+        vmfb = one_module([layer], [some_candidate(layer, target, algorithm=way)], target)
+        program, result = (
+            device.load(vmfb, "main0"),
+            device.upload(0 * reference(layer, [x, w]), "i32"),
+        )
+        program.bind([device.upload(x, "u8"), device.upload(w, "i8"), result.get_buffer()])
+        assert np.array_equal(device.download(program.call()[0]), reference(layer, [x, w]))
+
+
+def test_winograd_is_left_out_if_asked_or_if_it_could_overflow():
+    def ways(channels, pins=Pins()):
+        layer = conv(**USUAL | OPERANDS[2], in_channels=channels, input_size=28)
+        return {
+            knobs["algorithm"] for knobs in make_space(layer, make_target("znver3"), pins).points
+        }
+
+    assert "winograd" in ways(896)
+    assert ways(928) == ways(896, Pins(winograd=False)) == {"direct"}
+
+
+@pytest.mark.parametrize(
+    ("arch", "operands", "instruction"),
+    [
+        ("znver4", 1, "vpdpbusd"),
+        ("znver4", 2, "vpdpwssd"),
+        ("znver3", 0, "vpmaddwd"),
+        ("neoverse-n1", 0, "sdot"),
+    ],
+)
+def test_each_cpu_gets_its_instruction(arch, operands, instruction):
+    layer, target = conv(**USUAL | {"filter_dtype": None} | OPERANDS[operands]), make_target(arch)
+    candidate = some_candidate(layer, target)
+    with tempfile.TemporaryDirectory() as folder:
+        flags = make_spec(target, candidate.entries).write(Path(folder))
+        dump = f"--iree-hal-dump-executable-intermediates-to={folder}"
+        run_compiler([*flags, dump, f"-o={folder}/module.vmfb"], source=emit(layer))
+        code = "".join(path.read_text() for path in Path(folder).glob("*.s"))
+    found = set(re.findall(r"\b(?:vpdp\w+|vpmadd\w+|[su]dot)\b", code))
+    assert found == {instruction} == {candidate.knobs["instruction"]}
