@@ -15,6 +15,7 @@ def upgrade() -> None:
         op.add_column(table, status)
     op.add_column("entries", sa.Column("absorbs", sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("unsettled_id", sa.Text))
+    op.add_column("batches", sa.Column("total_budget_s", sa.Double))
     for name, default in ("settled", sa.true()), ("is_reserve", sa.false()):
         column = sa.Column(name, sa.Boolean, nullable=False, server_default=default)
         op.add_column("winners", column)

@@ -95,6 +95,7 @@ batches = sa.Table(
     _column("idempotency_key", Text, nullable=True, unique=True),
     _column("request_digest", Text, nullable=True),
     _column("created_at", Time),
+    _column("total_budget_s", sa.Double, nullable=True),
     sa.Index("ix_batches_newest", "created_at", "id"),
     sa.Index("ix_batches_owner", "owner_id"),
 )
