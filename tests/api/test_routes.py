@@ -54,7 +54,7 @@ def test_an_mlir_model_is_read_and_runs_no_pass_of_its_own(http, tmp_path):
     assert read["problems"][0]["key"] == batch["jobs"][0]["key"] == conv().key
     assert not (tmp_path / "written").exists()
     broken = http.post("/v1/problems", files={"file": ("m.mlir", text[:-9])}).json()
-    assert "IREE cannot compile it: model.mlir:" in broken["errors"][0]["cause"]
+    assert "IREE cannot compile it: m.mlir:" in broken["errors"][0]["cause"]
 
 
 @pytest.mark.parametrize(

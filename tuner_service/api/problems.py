@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field
 
 from tuner_service import importers
 from tuner_service.backends import isolated
-from tuner_service.errors import InputError
+from tuner_service.importers.sizes import parse_dims
 from tuner_service.jobs.reading import read_problems
 from tuner_service.jobs.service import Service
 from tuner_service.models.listing import flags_of, read_mlir
@@ -63,16 +63,17 @@ class CandidateView(Answer):
 def read_file(
     file: UploadFile,
     service: TheService,
-    dim: Annotated[list[str] | None, Form(description="A symbolic ONNX size: batch=8")] = None,
+    dim: Annotated[list[str] | None, Form(description="A dynamic size: batch=1,4,8")] = None,
     target: Annotated[str | None, Form(max_length=500, description="For an MLIR model")] = None,
 ) -> ReadFile:
     """Reads a file of any format, and reports each bad line."""
+    dims = parse_dims(filter(None, dim or ()))
     with _reader:
         data, origin = file.file.read(), (file.filename or "file")[:200]
         if kind_by_content(data, PurePath(origin).suffix.lower()) == "mlir":
-            reading = read_mlir(data, origin, flags_of(service.target, target or None))
+            reading = read_mlir(data, origin, flags_of(service.target, target or None), dims)
         else:
-            reading = importers.read_upload(data, origin, _dims(dim))
+            reading = importers.read_upload(data, origin, dims)
     return ReadFile(
         problems=[
             ReadProblem(key=i.conv.key, count=i.count, problem=i.conv.to_json(), split_k=i.split_k)
@@ -90,13 +91,6 @@ def read_model_text(request: BatchRequest, service: Service) -> importers.Readin
         return None
     with _reader:
         return read_mlir(data, "text", flags_of(service.target, request.target))
-
-
-def _dims(settings: list[str] | None) -> dict[str, int]:
-    pairs = [setting.rpartition("=") for setting in settings or () if setting]
-    if not all(name and size.isdecimal() and len(size) < 19 for name, _, size in pairs):
-        raise InputError("dim: expected NAME=SIZE, such as batch=8")
-    return {name: int(size) for name, _, size in pairs}
 
 
 @router.post("/candidates")

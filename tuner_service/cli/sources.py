@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from tuner_service.errors import InputError
-from tuner_service.importers import Item, Reading, read_file, read_stream, read_text
+from tuner_service.importers import Item, Reading, read_file, read_stream, read_text, sizes
 from tuner_service.importers.reading import merge_into, printable
+from tuner_service.importers.sizes import parse_dims as parse_dims
 
 Sources = Annotated[
     list[str],
@@ -24,7 +25,7 @@ Sources = Annotated[
 ]
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=SIZE", help="A symbolic ONNX size, such as batch=8."),
+    typer.Option("--dim", metavar="NAME=SIZE", help="A dynamic size: batch=8, or batch=1,4,8."),
 ]
 SkipInvalid = Annotated[
     bool, typer.Option("--skip-invalid", help="Report bad lines and go on without them.")
@@ -34,21 +35,9 @@ TargetFlags = Callable[[], Sequence[str]]
 """Only an MLIR model needs them."""
 
 
-def parse_dims(settings: list[str] | None) -> dict[str, int]:
-    dims: dict[str, int] = {}
-    for setting in settings or ():
-        if not (match := re.fullmatch(r"(.+?)\s*=\s*([1-9][0-9]{0,8})", setting.strip())):
-            raise InputError(
-                f"--dim {setting!r}: write NAME=SIZE with a size from 1, as in batch=8"
-            )
-        if dims.setdefault(match[1], int(match[2])) != int(match[2]):
-            raise InputError(f"--dim {match[1]!r} is given two sizes")
-    return dims
-
-
 def read_sources(
     sources: list[str],
-    dims: list[str] | dict[str, int] | None = None,
+    dims: list[str] | sizes.Dims | None = None,
     skip_invalid: bool = False,
     flags: TargetFlags = tuple,
 ) -> list[Item]:
@@ -73,7 +62,7 @@ def models_and_problems(
     return [*(read_sources(plain, dims, skip_invalid) if plain else ()), *models], words[first:]
 
 
-def read_one(source: str, dims: list[str] | dict[str, int] | None = None) -> Item:
+def read_one(source: str, dims: list[str] | sizes.Dims | None = None) -> Item:
     items, bad = _read_all([source], dims)
     if bad:
         raise InputError("the input has bad lines")
@@ -85,13 +74,13 @@ def read_one(source: str, dims: list[str] | dict[str, int] | None = None) -> Ite
 
 
 def _read_all(
-    sources: list[str], dims: list[str] | dict[str, int] | None, flags: TargetFlags = tuple
+    sources: list[str], dims: list[str] | sizes.Dims | None, flags: TargetFlags = tuple
 ) -> tuple[list[Item], bool]:
-    sizes = dims if isinstance(dims, dict) else parse_dims(dims)
+    bound = dims if isinstance(dims, Mapping) else parse_dims(dims)
     items: dict[str, Item] = {}
     bad = False
     for position, source in enumerate(sources, 1):
-        reading = _read(source, f"<argument {position}>", sizes, flags)
+        reading = _read(source, f"<argument {position}>", bound, flags)
         sys.stderr.writelines(f"warning: {warning}\n" for warning in reading.warnings)
         sys.stderr.writelines(f"{error}\n" for error in reading.errors)
         bad = bad or bool(reading.errors)
@@ -100,7 +89,7 @@ def _read_all(
     return list(items.values()), bad
 
 
-def _read(source: str, label: str, dims: dict[str, int], flags: TargetFlags) -> Reading:
+def _read(source: str, label: str, dims: sizes.Dims, flags: TargetFlags) -> Reading:
     if source == "-":
         return read_stream(sys.stdin.buffer, "<stdin>", dims)
     if os.path.exists(source):
@@ -109,7 +98,7 @@ def _read(source: str, label: str, dims: dict[str, int], flags: TargetFlags) -> 
         if kind_of(source) == "mlir":
             from tuner_service.models.listing import read_mlir
 
-            return read_mlir(Path(source).read_bytes(), source, flags())
+            return read_mlir(Path(source).read_bytes(), source, flags(), dims)
         return read_file(source, dims)
     reading = read_text(source, label, dims)
     unrecognised = not reading.items and reading.errors[0].line is None

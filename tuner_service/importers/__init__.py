@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections.abc import Mapping
 from functools import partial
 from typing import IO
 
@@ -12,6 +11,7 @@ from tuner_service.process import isolation
 from . import registry
 from .miopen.printer import miopen_command
 from .reading import BadLine, Item, Reading
+from .sizes import Dims
 from .source import Source
 
 __all__ = [
@@ -29,24 +29,22 @@ __all__ = [
 _UPLOAD_TIMEOUT_S = 120
 
 
-def read_stream(
-    stream: IO[bytes], origin: str, dims: Mapping[str, int] | None = None, size: int = 0
-) -> Reading:
+def read_stream(stream: IO[bytes], origin: str, dims: Dims | None = None, size: int = 0) -> Reading:
     return registry.read(Source(stream, dims, size), origin)
 
 
-def read_text(text: str, origin: str = "<text>", dims: Mapping[str, int] | None = None) -> Reading:
+def read_text(text: str, origin: str = "<text>", dims: Dims | None = None) -> Reading:
     return read_bytes(text.encode(errors="replace"), origin, dims)
 
 
-def read_bytes(data: bytes, origin: str, dims: Mapping[str, int] | None = None) -> Reading:
+def read_bytes(data: bytes, origin: str, dims: Dims | None = None) -> Reading:
     """Each bad line comes with its text."""
     reading = read_stream(io.BytesIO(data), origin, dims, len(data))
     reading.quote(origin, Source(io.BytesIO(data)).lines())
     return reading
 
 
-def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
+def read_upload(data: bytes, origin: str, dims: Dims) -> Reading:
     """For a server: models and workbooks are read in a child, which can crash or be ended."""
     if not registry.needs_isolation(Source(io.BytesIO(data))):
         return read_bytes(data, origin, dims)
@@ -58,7 +56,7 @@ def read_upload(data: bytes, origin: str, dims: Mapping[str, int]) -> Reading:
     return reading
 
 
-def read_file(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) -> Reading:
+def read_file(path: str | os.PathLike[str], dims: Dims | None = None) -> Reading:
     """A file that cannot be opened is a bad line too."""
     origin = os.fspath(path)
     try:

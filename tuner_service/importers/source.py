@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from typing import IO, Any, cast
 
@@ -10,6 +9,7 @@ from tuner_service import text
 from tuner_service.text import Lines, UnreadableError
 
 from . import capacity
+from .sizes import Dims
 
 COMMENTS = ("#", "//")
 
@@ -24,9 +24,7 @@ _FENCE = re.compile(r"\s*```\w*\s*")
 class Source(io.RawIOBase):
     """A stream whose start can be looked at before it is read. Pipes cannot seek."""
 
-    def __init__(
-        self, stream: IO[bytes], dims: Mapping[str, int] | None = None, size: int = 0
-    ) -> None:
+    def __init__(self, stream: IO[bytes], dims: Dims | None = None, size: int = 0) -> None:
         """`size`, where it is known, lets a source over the limit be refused unread."""
         self.dims = dims or {}
         self.head = stream.read(text.SAMPLE)

@@ -1,6 +1,6 @@
 """Compiling a model with the stored winners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from pathlib import Path
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.errors import InputError, TunerError
 from tuner_service.files import check_writable, write_atomically
+from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage
 from tuner_service.records import Target
 
@@ -18,6 +19,8 @@ from .building import Outcome, build_model
 from .loading import open_model
 from .user_flags import UserFlags
 from .verifying import Check, Comparison, verify_build
+
+_DYNAMIC = "its sizes are dynamic"
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +61,7 @@ def compile_model(
     tolerance: float | None = None,
     winograd: bool = True,
     flags: Sequence[str] = (),
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     on_message: OnMessage | None = None,
 ) -> Compiled:
     """What `tuner compile` does. Without `output` the module is only in the result."""
@@ -89,6 +92,8 @@ def compile_model(
             connector()
         finally:
             opened = opening.result()
+        if opened.note:
+            listener.note(opened.note)
         chosen = replace(chosen, compiler=compiler_version())
         survey = opened.survey([*chosen.flags, *user.beside(chosen)])
         functions = check.fitting(survey.functions)
@@ -107,10 +112,12 @@ def compile_model(
             comparisons = verify_build(
                 opened, module, layers, functions, attached, user, check, listener
             )
-        untunable = [*survey.unsupported, *survey.dynamic]
+        untunable = [*survey.unsupported, *(f"{name}: {_DYNAMIC}" for name in survey.dynamic)]
         result = Compiled(
             chosen, module.read_bytes(), layers, untunable, comparisons, listener.warnings
         )
+    if survey.dynamic:
+        listener.warn(survey.left_dynamic)
     _warn_of_gaps(result, model, listener)
     unwritten = f"{path or 'the module'} was not written"
     if strict and result.without_winner:
@@ -125,7 +132,7 @@ def compile_model(
 def _warn_of_gaps(result: Compiled, model: str | PathLike[str], listener: Listener) -> None:
     if not result.layers and not result.unsupported:
         listener.warn(f"{model}: the model has no convolutions")
-    for reason in result.unsupported:
+    for reason in (each for each in result.unsupported if not each.endswith(_DYNAMIC)):
         listener.warn(f"no winner is possible for {reason}")
     for layer in result.layers:
         if layer.stand_in:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 from iree.compiler import ir
@@ -12,6 +13,7 @@ from tuner_service.compiler.emit import roots
 from tuner_service.compiler.emit.dense import forward_root
 from tuner_service.compiler.reading import parse, walk
 from tuner_service.compiler.root import Root
+from tuner_service.compiler.text import commas
 from tuner_service.compiler.zero_points import adapter as zero_point_adapter
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields, axes, fit_right_pad
@@ -21,8 +23,10 @@ from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
 
+from .dynamic.choosing import AT, ENTRY, GENERAL, symbol_at
 from .linalg_ops import fields_of, is_constant, is_convolution, name_of, padding_ahead, zero_points
 
+_NAMED = 5
 TensorType = tuple[tuple[int, ...], str]
 
 
@@ -53,24 +57,38 @@ class Survey:
     functions: dict[str, list[TensorType]]
     """The arguments of each entry point. One that is never read has no type."""
     dynamic: list[str] = field(default_factory=list)
-    """Likewise, those whose sizes are known only as they run."""
+    """The names of those whose sizes are known only as they run."""
+    unbound: list[str] = field(default_factory=list)
+    """The dynamic sizes of the arguments, as `--dim` names them."""
     dumped: list[Layer] = field(default_factory=list)
     """Those of the layers that are inside a dispatch already."""
+
+    @property
+    def left_dynamic(self) -> str:
+        """Empty if none is."""
+        names = ", ".join(self.dynamic[:_NAMED]) + ", ..." * (len(self.dynamic) > _NAMED)
+        options = printable(" ".join(f"--dim {name}=SIZE" for name in self.unbound))
+        advice = f"give {options}" if options else "their sizes depend on the data"
+        count = len(self.dynamic)
+        return (
+            names
+            and f"{count} convolutions have dynamic sizes and stay untuned ({names}): {advice}"
+        )
 
 
 def survey(preprocessed: str) -> Survey:
     """`preprocessed` is the model at the phase where a preprocessing spec meets it."""
     found = Survey([], [], {})
     module = parse(preprocessed)
-    for op in walk(module.operation):
-        types = _arguments(op) if op.name == "util.func" else []
-        if any(dtype for _, dtype in types):
-            found.functions[op.attributes["sym_name"].value.removesuffix("$async")] = types
-        elif is_convolution(op):
+    tops = [op.operation for op in module.body.operations if GENERAL not in op.attributes]
+    for function in (op for op in tops if op.name == "util.func"):
+        _add_function(found, function)
+    for op in (op for top in tops for op in walk(top)):
+        if is_convolution(op):
             name, place = name_of(op.location)
             label = printable(f"{name!r:.200}" if name else f"the convolution at {place or '?'}")
             if not all(getattr(each.type, "has_static_shape", True) for each in op.operands):
-                found.dynamic.append(f"{label}: its sizes are dynamic")
+                found.dynamic.append(label)
                 continue
             try:
                 found.layers.append(layer := _layer(op, (name or place or "")[:500] or None))
@@ -82,6 +100,22 @@ def survey(preprocessed: str) -> Survey:
 
 def _shape(tensor: Any) -> tuple[int, ...]:
     return tuple(tensor.shape)
+
+
+def _add_function(found: Survey, function: Any) -> None:
+    types, name = _arguments(function), function.attributes["sym_name"].value
+    if not any(dtype for _, dtype in types):
+        return
+    if ENTRY in function.attributes:
+        name = function.attributes[ENTRY].value
+        found.functions[f"{name}{AT}{commas(list(shape) for shape, _ in types)}"] = types
+        found.functions[name] = [((-1,) * len(shape), dtype) for shape, dtype in types]
+    else:
+        found.functions[name.removesuffix("$async")] = types
+    axes = (
+        (i, axis) for i, (shape, _) in enumerate(types) for axis, n in enumerate(shape) if n < 0
+    )
+    found.unbound[:] = dict.fromkeys([*found.unbound, *starmap(symbol_at, axes)])
 
 
 def _arguments(function: Any) -> list[TensorType]:
@@ -99,7 +133,7 @@ def _is_dispatched(op: Any) -> bool:
 
 
 def _layer(op: Any, name: str | None) -> Layer:
-    fields = fields_of(op) | {"name": name}
+    fields: Fields = fields_of(op) | {"name": name}
     if len(op.operands) > 3:
         return _with_zero_points(op, fields)
     alone = _problem(fields | {"input_size": _needed(fields)})

@@ -18,8 +18,11 @@ _OLDEST_OPSET = 17
 """IREE has no lowering for many ops of earlier ones."""
 
 
-def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) -> None:
-    """Without `weights`, external data is not opened: those tensors become arguments."""
+def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) -> list[str]:
+    """Returns the symbolic sizes that stay dynamic.
+
+    Without `weights`, external data is not opened: those tensors become arguments.
+    """
     try:
         model = _prepared(source, dims, weights)
         info = onnx_importer.ModelInfo(model)
@@ -33,15 +36,12 @@ def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) 
         raise InputError(f"{source}: IREE cannot import it: {cause}") from None
     with target.open("wb") as file:
         module.write_bytecode(file)
+    return sorted(bind(model, {}))
 
 
 def _prepared(source: Path, dims: Mapping[str, int], weights: bool) -> onnx.ModelProto:
     model = onnx.load(source, format="protobuf", load_external_data=False)
-    symbols = bind(model, dims)
-    if missing := sorted(symbols - set(dims)):
-        hints = " ".join(f"--dim {name}=SIZE" for name in missing)
-        raise InputError(f"{source}: has dynamic shapes; give {hints}")
-    if symbols:
+    if bind(model, dims):
         _forget_shapes(model.graph)
     if not weights:
         _external_to_arguments(model.graph)

@@ -1,16 +1,17 @@
 """The problems that a request names: those in models, and those that were read already."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tuner_service.errors import InputError
 from tuner_service.importers import Item
 from tuner_service.importers.reading import merge_into
+from tuner_service.importers.sizes import Dims, combinations
 from tuner_service.listener import Listener
 from tuner_service.records import Target
 
-from .loading import open_model
+from .loading import kind_of, open_model
 from .user_flags import UserFlags
 
 Source = str | os.PathLike[str] | Item
@@ -26,24 +27,32 @@ def problems_of(
     sources: Sequence[Source],
     target: Callable[[], Target],
     flags: UserFlags,
-    dims: Mapping[str, int],
+    dims: Dims,
     skip_invalid: bool,
     listener: Listener,
 ) -> list[Item]:
     """Equal ones are merged. Only a model needs the target."""
 
     def read(path: Path) -> list[Item]:
+        each = combinations(dims) if kind_of(path) == "onnx" else [dims]
+        return [item for sizes in each for item in read_at(path, sizes)]
+
+    def read_at(path: Path, dims: Dims) -> list[Item]:
         chosen = target()
         with open_model(path, dims, weights=False) as model:
             found = model.survey([*chosen.flags, *flags.beside(chosen)])
-        for reason in *found.unsupported, *found.dynamic:
+        if found.dynamic and not (found.layers or found.unsupported):
+            raise InputError(f"{path}: {found.left_dynamic}")
+        if found.dynamic:
+            listener.warn(f"{path}: {found.left_dynamic}")
+        for reason in found.unsupported:
             listener.warn(f"{path}: cannot be tuned: {reason}")
         if found.unsupported and found.layers and not skip_invalid:
             raise InputError(
                 "some convolutions cannot be tuned: pass --skip-invalid for the others"
             )
         if not found.layers:
-            which = " that can be tuned" if found.unsupported or found.dynamic else ""
+            which = " that can be tuned" if found.unsupported else ""
             raise InputError(f"{path}: the model has no convolutions{which}")
         return [
             Item(layer.conv, adapters=frozenset(filter(None, [layer.adapter])))

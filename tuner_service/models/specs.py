@@ -1,6 +1,6 @@
 """One spec of stored winners, for a build of the user's own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from tuner_service.compiler.spec import Spec
 from tuner_service.connection import attach, connect, only_target
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable
+from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Target
@@ -45,7 +46,7 @@ def stored_spec(
     accept: Accept,
     merge: str | None,
     winograd: bool,
-    dims: Mapping[str, int],
+    dims: Dims,
     skip_invalid: bool,
     listener: Listener,
 ) -> WrittenSpec:

@@ -92,6 +92,6 @@ def _as_convolution(node: NodeProto, conv: Conv) -> list[NodeProto]:
         starts, ends = [max(-n, 0) for n in before], [n if n < 0 else 2**62 for n in after]
         x = add("Slice", x, starts, ends, range(2, rank + 2))
     pads = [max(margin, 0) for margin in before + after]
-    forward = {"group": groups, "dilations": conv.dilation, "pads": pads}
+    forward: dict[str, Any] = {"group": groups, "dilations": conv.dilation, "pads": pads}
     last = helper.make_node("Conv", [x, w, *filter(None, bias)], node.output, node.name, **forward)
     return [*written, last]

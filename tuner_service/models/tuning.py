@@ -14,6 +14,7 @@ from tuner_service.connection import Connection, Site, connect
 from tuner_service.errors import InputError
 from tuner_service.files import check_writable
 from tuner_service.importers import Item
+from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage, OnProgress
 from tuner_service.records import Options, Target, Winner
 from tuner_service.records.options import MAX_BUDGET_S
@@ -91,7 +92,7 @@ def tune_model(
     winograd: bool = True,
     flags: Sequence[str] = (),
     name: str | None = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     skip_invalid: bool = False,
     on_message: OnMessage | None = None,
     on_progress: "OnProgress | None" = None,

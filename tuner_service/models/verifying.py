@@ -14,6 +14,7 @@ from tuner_service.records import Timing
 from tuner_service.runner.lock import claim
 
 from .building import Outcome, build_untuned
+from .dynamic.choosing import AT
 from .loading import Model
 from .user_flags import UserFlags
 
@@ -69,6 +70,11 @@ class Check:
             )
             return not dtype or (sizes and (array.dtype.kind != "f" or "f" in dtype))
 
+        sized = {name.partition(AT)[0] for name in functions if AT in name}
+        kept = (
+            name for name in functions if (AT not in name if self.inputs else name not in sized)
+        )
+        functions = {name: functions[name] for name in kept}
         chosen = {
             name: types
             for name, types in functions.items()
@@ -113,11 +119,12 @@ def verify_build(
     applied = any(layer.status == "applied" for layer in layers)
     if applied and not any(layer.default_fault for layer in layers):
         rival = build_untuned(model, target, flags) if on_cpu or widening else reference
+    calls = {name: (name.partition(AT)[0], types) for name, types in functions.items()}
     with claim([device.found], lambda: None):
         found = isolation.call(
             "tuner_service.runner.comparison:compare",
             *((host.found, reference), (device.found, module), rival),
-            *(functions, check.inputs, contents.parameters, check.parameters),
+            *(calls, check.inputs, contents.parameters, check.parameters),
             doing="running the model",
             environment=device.found.environment,
         )

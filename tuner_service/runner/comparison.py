@@ -26,7 +26,7 @@ def compare(
     reference: tuple[Found, Path],
     tuned: tuple[Found, Path],
     rival: Path | None,
-    functions: dict[str, list[TensorType]],
+    functions: dict[str, tuple[str, list[TensorType]]],
     inputs: list[Any],
     parameters: dict[tuple[str, str], TensorType],
     files: list[tuple[str | None, Path]],
@@ -36,19 +36,16 @@ def compare(
     rng, results = np.random.default_rng(0), []
     providers = [_provider(rng, scope, parameters, files) for scope in dict(sorted(parameters))]
 
-    # Anything will do for an argument that is never read.
-    functions = {
-        name: [(shape, dtype or "f32") for shape, dtype in types]
-        for name, types in functions.items()
-    }
-
     def bound(found: Found, module: Path, function: str, values: list[Any]) -> Program:
-        program = machines[found].load(module.read_bytes(), function, providers)
-        pairs = zip(values, functions[function], strict=True)
-        program.bind([machines[found].upload(value, dtype) for value, (_, dtype) in pairs])
+        symbol, types = functions[function]
+        program = machines[found].load(module.read_bytes(), symbol, providers)
+        pairs = zip(values, types, strict=True)
+        program.bind([machines[found].upload(value, dtype or "f32") for value, (_, dtype) in pairs])
         return program
 
-    for function, types in functions.items():
+    for function, (_, given) in functions.items():
+        # Anything will do for an argument that is never read.
+        types = [(shape, dtype or "f32") for shape, dtype in given]
         if odd := [dtype for _, dtype in types if dtype not in _TYPES]:
             raise InputError(f"--verify cannot pass an argument of {odd[0]} to {function}")
         values = inputs or [_made_up(rng, *each, "--input") for each in types]

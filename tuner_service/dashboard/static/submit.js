@@ -55,7 +55,8 @@ async function readSource(file, text) {
   });
   const body = new FormData();
   body.append("file", file ?? new File([text], "pasted text"));
-  for (const dim of field("dims").value.split(/[\s,]+/)) body.append("dim", dim);
+  const dims = field("dims").value.split(/[\s,]+(?=[^\s,=]+\s*=)/);
+  for (const dim of dims) body.append("dim", dim.replace(/[\s,]+$/, ""));
   body.append("target", field("target").value);
   return call("POST", "/v1/problems", { body });
 }

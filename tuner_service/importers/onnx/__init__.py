@@ -6,6 +6,7 @@ from tuner_service.text import decode
 
 from ..collector import Collector
 from ..format import Format
+from ..sizes import combinations
 from ..source import Source
 
 
@@ -19,7 +20,9 @@ def _recognises(source: Source) -> bool:
 def _read(source: Source, collector: Collector) -> None:
     from . import model  # Importing onnx takes longer than reading most sources.
 
-    model.read(source.readall(), source.dims, collector)
+    data = source.readall()
+    for sizes in combinations(source.dims):
+        model.read(data, sizes, collector)
 
 
 FORMAT = Format("an ONNX model", _recognises, _read, isolated=True)

@@ -21,13 +21,13 @@ _FOLDED = (
 def fold(model: ModelProto, shapes: Mapping[str, list[int]]) -> bool:
     """Turns what can be computed into constants. Returns whether anything could."""
     opsets = {entry.domain: entry.version for entry in model.opset_import}
-    values = {t.name: t for t in model.graph.initializer if _is_at_hand(t)}
+    values = {t.name: t for t in model.graph.initializer if is_at_hand(t)}
     changed = False
     for node in model.graph.node:
         if node.domain or node.op_type not in _FOLDED or len(node.output) != 1:
             continue
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
-            if _is_at_hand(node.attribute[0].t):
+            if is_at_hand(node.attribute[0].t):
                 values[node.output[0]] = node.attribute[0].t
         elif (value := _evaluate(node, values, shapes, opsets)) is not None:
             node.CopyFrom(helper.make_node("Constant", [], node.output, value=value))
@@ -36,7 +36,7 @@ def fold(model: ModelProto, shapes: Mapping[str, list[int]]) -> bool:
     return changed
 
 
-def _is_at_hand(tensor: TensorProto) -> bool:
+def is_at_hand(tensor: TensorProto) -> bool:
     return prod(tensor.dims) <= LARGEST and tensor.data_location != TensorProto.EXTERNAL
 
 
@@ -51,7 +51,7 @@ def _evaluate(
     names = list(filter(None, node.input))
     known = shapes if node.op_type == "Shape" else values
     tensors = (attribute.t for attribute in node.attribute if attribute.HasField("t"))
-    if not all(name in known for name in names) or not all(map(_is_at_hand, tensors)):
+    if not all(name in known for name in names) or not all(map(is_at_hand, tensors)):
         return None
     if any(attribute.HasField("sparse_tensor") for attribute in node.attribute):
         return None

@@ -67,7 +67,7 @@ def infer(model: ModelProto, trust_declared: bool) -> ModelProto:
     del model.graph.output[:]
     del model.graph.value_info[:]
     model = _infer_and_fold(model)
-    known = _static(model.graph)
+    known = static(model.graph)
     gaps = [v for v in declared if v.name not in known and v.type.tensor_type.shape.dim]
     if not (trust_declared and gaps and _has_open_convolution(model)):
         return model
@@ -80,13 +80,13 @@ def infer(model: ModelProto, trust_declared: bool) -> ModelProto:
 def _infer_and_fold(model: ModelProto) -> ModelProto:
     for _ in range(_ROUNDS):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        if not _has_open_convolution(model) or not folding.fold(model, _static(model.graph)):
+        if not _has_open_convolution(model) or not folding.fold(model, static(model.graph)):
             break
     return model
 
 
 def _has_open_convolution(model: ModelProto) -> bool:
-    known = {name for graph in graphs(model.graph) for name in _static(graph)}
+    known = {name for graph in graphs(model.graph) for name in static(graph)}
     nodes = (node for graph in graphs(model.graph) for node in graph.node)
     return any(is_convolution(node) and not known.issuperset(node.input[:2]) for node in nodes)
 
@@ -107,7 +107,7 @@ def tensors(graph: GraphProto) -> dict[str, Tensor]:
     }
 
 
-def _static(graph: GraphProto) -> dict[str, list[int]]:
+def static(graph: GraphProto) -> dict[str, list[int]]:
     return {
         name: cast("list[int]", sizes)
         for name, (_, sizes) in tensors(graph).items()

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.compiler.running import machine
+from tests.models.winners import first_winner, store
+from tests.support import conv
+from tuner_service import compile_model
+from tuner_service.backends.devices import attach
+from tuner_service.models.listing import read_mlir
+
+X, W, Y = (f"!torch.vtensor<[{shape}],f32>" for shape in ("?,8,10,10", "16,8,3,3", "?,16,10,10"))
+MODEL = f"""func.func @main(%x: {X}, %w: {W}) -> {Y}
+    attributes {{torch.onnx_meta.ir_version = 8 : si64,
+                torch.onnx_meta.opset_version = 17 : si64}} {{
+  %y = torch.operator "onnx.Conv"(%x, %w)
+    {{torch.onnx.pads = [1 : si64, 1 : si64, 1 : si64, 1 : si64]}}
+    : ({X}, {W}) -> {Y} loc("stem")
+  return %y : {Y}
+}}
+"""
+
+
+@pytest.mark.parametrize("dims", [{}, {"batch": [1, 2]}])
+def test_a_dynamic_model_takes_any_size(tmp_path, dims):
+    (path := tmp_path / "m.mlir").write_text(MODEL)
+    target, device = attach("local-sync").target, machine("local-sync")
+    store(conv(batch=2), first_winner(conv(batch=2), target), target)
+    built = compile_model(path, device="local-sync", dims=dims)
+    if dims:
+        found = [(layer.conv.key, layer.status) for layer in built.layers]
+        assert found == [(conv().key, "no_winner"), (conv(batch=2).key, "applied")]
+        assert built.unsupported == []
+    else:
+        assert "stay untuned ('stem'): give --dim batch=SIZE" in built.warnings[0]
+    program, w = device.load(built.module), torch.randn(16, 8, 3, 3)
+    for x in (torch.randn(batch, 8, 10, 10) for batch in (1, 2, 3)):
+        program.bind([device.upload(each.numpy(), "f32") for each in (x, w)])
+        expected = torch.conv2d(x, w, padding=1)
+        np.testing.assert_allclose(device.download(program.call()[0]), expected, atol=1e-4)
+
+
+def test_one_size_makes_it_static():
+    (item,) = read_mlir(MODEL.encode(), "m.mlir", (), {"batch": 4}).items
+    assert item.conv.key == conv(batch=4).key
