@@ -8,7 +8,6 @@ from .layer import Layer
 from .numbers import Floats
 from .packing import packed_shape
 from .program import Index
-from .tile import LINE
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,6 @@ class Depthwise:
     threads: int
     rows: int
     """Neighbouring pixels, whose windows share their loads."""
-    prefetch: bool
     scratch = 0
 
     @property
@@ -74,9 +72,6 @@ class Depthwise:
         y = out.held(layer.y.at(image, row, pixel))
 
         def channels(channel: Index, lanes: int) -> None:
-            if self.prefetch:
-                self._fetch(out, reach, x + channel, y + channel)
-
             def line(tap: Index, sums: list[str]) -> list[str]:
                 place = tap if down.tap_step > 0 else down.taps - 1 - tap
                 w = channel * prod(self.packed[4:6]) + place * (across.taps * self.lanes)
@@ -115,13 +110,3 @@ class Depthwise:
                 for i, weight in uses[column]:
                     sums[i] = out.multiply_add(item, weight, sums[i], lanes)
         return sums
-
-    def _fetch(self, out: Floats, reach: Reach, x: Index, y: Index) -> None:
-        """What the next row of outputs adds. The hardware's prefetcher does not follow tiles."""
-        layer, down = self.layer, self.layer.down
-        skip = LINE // self.lanes if layer.channels < LINE else 1
-        for row in range(max(down.span(1), down.stride), down.span(2)):
-            for column in range(0, reach.rows * layer.across.stride, skip):
-                out.prefetch(out.x, x + layer.x.at(0, row, column - layer.across.reach[0]))
-        for column in range(0, reach.rows, skip):
-            out.prefetch(out.y, y + layer.y.at(0, 1, column))

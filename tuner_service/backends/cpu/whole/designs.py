@@ -51,7 +51,7 @@ def ranked(
 
 def _kinds(design: Design) -> list[object]:
     if isinstance(design, Depthwise):
-        return [design.rows, ("prefetch", design.prefetch)]
+        return [design.rows]
     if isinstance(design, Direct):
         return [
             (design.rows, design.vectors, design.fold),
@@ -65,8 +65,8 @@ def _depthwise(layer: Layer, cpu: Vectors, threads: int) -> Iterator[Depthwise]:
     if layer.is_planar or layer.down.phases * across.phases > 1 or across.taps > _MOST_TAPS:
         return
     most = min(max(cpu.registers - across.taps - 1, cpu.registers // 2), _MOST_ROWS, across.size)
-    for rows, prefetch in product(_balanced(across.size, most), (False, True)):
-        design = Depthwise(layer, cpu.lanes, threads, rows, prefetch)
+    for rows in _balanced(across.size, most):
+        design = Depthwise(layer, cpu.lanes, threads, rows)
         if len(design.stretches()) <= _MOST_STRETCHES:
             yield design
 
@@ -83,7 +83,9 @@ def _tiles(
     found = []
     for fold, vectors in product(folds, range(1, 9)):
         width = vectors * cpu.lanes // fold
-        most = min((cpu.registers - vectors - 2 + cpu.fused) // vectors, _MOST_ROWS)
+        # LLVM needs room to spare where a vector is folded alone.
+        spare = 2 - cpu.fused + 2 * (fold > 1 and vectors % 2)
+        most = min((cpu.registers - vectors - spare) // vectors, _MOST_ROWS)
         if width - cpu.lanes // fold >= outputs or most < 1:
             continue
         costs = []
@@ -91,7 +93,7 @@ def _tiles(
             cycles = 0.0
             for (r, down), (n, across) in product(pieces(pixels, rows), pieces(outputs, width)):
                 v = -(-n * fold // cpu.lanes)
-                finish = 30 + r * v * 1.5 * fold.bit_length()
+                finish = 30 + r * v * (1.5 + 1.5 * (fold > 1))
                 cycles += down * across * (depth / fold * step_cycles(r, v, fold, 2) + finish)
             costs.append((cycles * (1 + 0.02 * (fold > 1)), (rows, vectors, fold)))
         found += sorted(costs)[:2]
@@ -102,7 +104,7 @@ def _unroll(products: int, count: int, most: int = 4) -> int:
     """A short run is written out. A long one is unrolled until the loop itself costs little."""
     if count <= min(most, 3):
         return count
-    return min(most, 1 if products > 20 else 2 if products > 12 else 4)
+    return min(most, 2 if products > 12 else 4)
 
 
 def _direct(
@@ -110,7 +112,7 @@ def _direct(
 ) -> Iterator[Direct]:
     down, across = layer.down, layer.across
     folds = [1]
-    if not layer.is_planar and layer.outputs % cpu.lanes:
+    if not layer.is_planar and (layer.outputs % cpu.lanes or layer.outputs < 4 * cpu.lanes):
         folds += [f for f in (2, 4, 8, 16) if f <= cpu.lanes and layer.inputs % f == 0]
     if layer.groups > 1 and 4 * layer.outputs * folds[-1] < cpu.lanes:
         return

@@ -158,16 +158,17 @@ class Direct:
         first: Index,
     ) -> None:
         layer, across, lanes = self.layer, self.layer.across, self.lanes
-        each = lanes // self.fold
 
         def write(row: Index, totals: list[str], may_be_outside: bool) -> None:
             beyond = may_be_outside and across.size % across.phases
             pixel = row * across.phases
             with out.when(out.inside((first + pixel, across.size)) if beyond else None):
-                for start, total in zip(range(0, outputs, each), totals, strict=True):
-                    count = min(each, outputs - start)
-                    at = y + layer.y.at(0, 0, pixel, start)
-                    out.write(_folded(out, total, self.fold, count), at, channel + start, count)
+                start = 0
+                for total, size in _folded(out, totals, self.fold):
+                    if (count := min(size, outputs - start)) < size:
+                        total = out.pick(total, vector(size, out.dtype), range(count))
+                    out.write(total, y + layer.y.at(0, 0, pixel, start), channel + start, count)
+                    start += size
 
         if layer.y.channel == 1 and not any(step.is_activation for step in layer.conv.epilogue):
             for i, totals in enumerate(sums):
@@ -184,11 +185,16 @@ class Direct:
             write(row, [out.get(kept, row * step + at, lanes) for at in places], True)
 
 
-def _folded(out: Floats, total: str, fold: int, count: int) -> str:
-    """The first outputs of a vector in which each has `fold` neighbouring lanes."""
-    lanes = out.lanes
-    while lanes * fold > out.lanes:
-        even, odd = (out.pick(total, vector(lanes, out.dtype), range(i, lanes, 2)) for i in (0, 1))
-        lanes //= 2
-        total = out.plus(even, odd, lanes)
-    return total if count == lanes else out.pick(total, vector(lanes, out.dtype), range(count))
+def _folded(out: Floats, totals: list[str], fold: int) -> list[tuple[str, int]]:
+    """Sums each `fold` neighbouring lanes. Gives the vectors that are left, and their lanes."""
+    parts = [(total, out.lanes) for total in totals]
+    for _ in range(fold.bit_length() - 1):
+        halved = []
+        while parts:
+            value, lanes = parts.pop(0)
+            other = parts.pop(0)[0] if parts and parts[0][1] == lanes == out.lanes else ""
+            kind, both = vector(lanes, out.dtype), lanes * (2 if other else 1)
+            even, odd = (out.pick(value, kind, range(i, both, 2), other) for i in (0, 1))
+            halved.append((out.plus(even, odd, both // 2), both // 2))
+        parts = halved
+    return parts

@@ -28,7 +28,9 @@ def step_cycles(rows: int, vectors: int, fold: int = 1, unroll: int = 1) -> floa
     """Two multiply-adds and two loads go in a cycle."""
     products, loads = rows * vectors, rows + vectors
     issued = products + vectors + rows * (vectors > 1 or fold > 1) + 4 / unroll
-    return max(products / 2, loads / 2, issued / _ISSUED, _LATENCY) + 0.08 * loads
+    return (
+        max(products / 2, loads / 2, issued / _ISSUED, _LATENCY + 0.5) + 0.12 * loads + 0.2 / unroll
+    )
 
 
 def _crowding(rows: int, stride: int) -> float:
@@ -63,7 +65,7 @@ class Prior:
         lines = layer.batch * layer.down.size * layer.across.phases * layer.groups
         panel, block = 4 * prod(design.packed[4:]), 4 * design.stage.size
         near = panel < self.l1 * 0.6 and design.tiles > 2
-        finish = _epilogue(layer) + 1.5 * (design.fold.bit_length() - 1)
+        finish = _epilogue(layer) / min(design.fold, design.vectors) + 2 * (design.fold > 1)
         innermost = design.runs(layer.down.taps, layer.across.taps)[-1].count
         assert isinstance(innermost, int)
         computing = 0.0
@@ -82,6 +84,9 @@ class Prior:
         copies = min(design.threads // parts, prod(blocks))
         moving = weights * parts * copies / _MEMORY_BYTES + again / _L3_BYTES
         moving += (parts - 1) * prod(blocks) * block / _L3_BYTES
+        if layer.conv.operands[2].bytes > self.l2 / 2 and design.width < layer.outputs:
+            # The hardware prefetches whole pixels well, and pairs of lines fairly well.
+            computing += layer.conv.operands[2].bytes / 64 * (3 if design.width % 32 else 1.5)
         entering = 40 * prod(blocks) * prod(design.packed[:4])
         return _shared(
             _overlapped(computing + entering, moving), prod(design.items), design.threads
@@ -118,9 +123,8 @@ def _depthwise(design: Depthwise) -> float:
         loads = across.taps + min(across.span(rows), rows * across.taps)
         products = max(rows / 2, _LATENCY / 2) * across.taps
         line += count * (layer.down.taps * (products + 0.4 * loads + 2) + rows * _epilogue(layer))
-    large = sum(operand.bytes for operand in layer.conv.operands) > 2**19
     vectors = layer.batch * layer.down.size * -(-layer.outputs // design.lanes)
-    return vectors * line * (1 if design.prefetch == large else 1.05) / design.threads
+    return vectors * line / design.threads
 
 
 def _shared(cycles: float, items: int, threads: int) -> float:
