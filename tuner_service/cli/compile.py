@@ -1,7 +1,7 @@
 """`tuner compile`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -19,6 +19,7 @@ from .verdicts import footnotes, remarks, tagged, trust
 _WORDS = {
     "applied": "applied",
     "default_wins": "default wins",
+    "unmeasured": "unmeasured",
     "no_winner": "no winner",
     "did_not_match": "winner did not match",
 }
@@ -30,6 +31,13 @@ def command(
     passed: Annotated[list[str] | None, typer.Argument(metavar="[-- IREE_FLAG...]")] = None,
     device: DeviceUri = None,
     target: TargetName = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="With --target: that CPU's cores.")
+    ] = None,
+    accept: Annotated[
+        Literal["exact", "stale", "nearest", "predicted"],
+        typer.Option(help="The loosest match that a layer without a winner may take."),
+    ] = "exact",
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail unless every convolution has its winner.")
     ] = False,
@@ -60,6 +68,8 @@ def command(
                 output,
                 device=device,
                 target=target,
+                threads=threads,
+                accept=accept,
                 strict=strict,
                 verify=verify,
                 inputs=inputs or (),
@@ -82,6 +92,7 @@ def _report(compiled: Compiled, as_json: bool) -> None:
     def row(layer: Outcome) -> list[object]:
         speedup = f"{layer.speedup:.2f}x" if layer.speedup else "-"
         result = _WORDS[layer.status] + ", stand-in" * bool(layer.stand_in)
+        result += f" ({layer.match})" * (layer.status == "unmeasured")
         return [layer.conv.notation, layer.count, speedup, tagged(result, said[id(layer)])]
 
     if as_json:
@@ -94,7 +105,7 @@ def _report(compiled: Compiled, as_json: bool) -> None:
 
 
 def _entry(layer: Outcome) -> dict[str, Any]:
-    names = "count", "status", "speedup", "default_fault", "caveat"
+    names = "count", "status", "speedup", "default_fault", "caveat", "match", "product"
     figures = {name: getattr(layer, name) for name in names} | trust(layer.winner)
     return {"key": layer.conv.key, "problem": layer.conv.to_json(), **figures}
 

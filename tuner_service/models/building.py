@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -19,9 +19,11 @@ from .stand_ins import StandIn, exposed, faults_of, stand_ins
 from .user_flags import UserFlags
 
 if TYPE_CHECKING:
+    from .guesses import Guess
     from .layers import Layer
 
-Status = Literal["applied", "default_wins", "no_winner", "did_not_match"]
+DYNAMIC = "its sizes are dynamic"
+Status = Literal["applied", "default_wins", "unmeasured", "no_winner", "did_not_match"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Outcome:
     stand_in: StandIn | None
     caveat: str
     """How an applied winner differs from the direct method, if it does."""
+    match: str = "exact"
+    """The least `--accept` that admits its kernels, or `none`."""
+    product: bool = False
+    """It is a matrix product in the model."""
 
     @property
     def speedup(self) -> float | None:
@@ -59,6 +65,7 @@ def build_model(
     flags: UserFlags,
     winners: Mapping[str, Winner],
     seen: Mapping[str, Fault] = {},
+    guesses: Mapping[str, "Guess"] = {},
 ) -> tuple[Path, list[Outcome]]:
     """The module is in the model's scratch folder. No layer is left to a faulty default."""
     counts = Counter(layer.best_known(winners) for layer in layers)
@@ -68,26 +75,33 @@ def build_model(
         if winner.default_status != "ok"
     }
     faults = faults_of(target, (layer.conv for layer in counts), {**seen, **raced})
-    built = _attempt(model, counts, target, flags, winners, faults)
-    if lost := {layer.conv.key for layer in built.missed if layer.conv in faults} & set(winners):
+    guessed = {key: guess.candidate.entries for key, guess in guesses.items()}
+    built = _attempt(model, counts, target, flags, winners, guessed, faults)
+    if lost := {x.conv.key for x in built.missed if x.conv in faults} & {*winners, *guesses}:
         rest = {key: winner for key, winner in winners.items() if key not in lost}
-        built = _attempt(model, counts, target, flags, rest, faults)
+        guessed = {key: entries for key, entries in guessed.items() if key not in lost}
+        built = _attempt(model, counts, target, flags, rest, guessed, faults)
     if isinstance(built.module, InputError):
         raise built.module
     for conv in (layer.conv for layer in built.missed if layer.conv in faults):
         raise TunerError(f"{exposed(conv, faults[conv].cause)}; its stand-in did not match")
     outcomes = []
     for layer, count in counts.items():
-        conv, winner = layer.conv, winners.get(layer.conv.key)
-        about = winner, faults[conv].cause if conv in faults else "", built.stand_ins.get(conv.key)
-        if not winner or not winner.candidate.entries:
-            status: Status = "default_wins" if winner else "no_winner"
-            outcomes.append(Outcome(conv, count, status, *about, ""))
+        conv, key = layer.conv, layer.conv.key
+        winner, guess, fault = winners.get(key), guesses.get(key), faults.get(conv)
+        about = winner, fault.cause if fault else "", built.stand_ins.get(key)
+        bare = Outcome(conv, count, "no_winner", *about, "", "none", layer.product)
+        if not (chosen := winner or guess):
+            outcomes.append(bare)
             continue
-        missed = count if conv.key in lost else built.missed[layer]
-        caveat = backend_of(target).caveat(winner.candidate.knobs)
-        outcomes.append(Outcome(conv, count - missed, "applied", *about, caveat))
-        outcomes.append(Outcome(conv, missed, "did_not_match", *about, ""))
+        missed = count if key in lost else built.missed[layer]
+        status: Status = "applied" if chosen.candidate.entries else "default_wins"
+        status, match = ("unmeasured", guess.match) if guess else (status, "exact")
+        caveat = backend_of(target).caveat(chosen.candidate.knobs)
+        outcomes.append(
+            replace(bare, count=count - missed, status=status, caveat=caveat, match=match)
+        )
+        outcomes.append(replace(bare, count=missed, status="did_not_match", match=match))
     return built.module, [outcome for outcome in outcomes if outcome.count]
 
 
@@ -113,11 +127,14 @@ def _attempt(
     target: Target,
     flags: UserFlags,
     winners: Mapping[str, Winner],
+    guessed: Mapping[str, Sequence[Entry]],
     faults: Mapping[Conv, Fault],
 ) -> _Attempt:
-    others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in winners})
-    chosen = chosen_entries(winners.values(), others.values())
-    own = {key: other.entries for key, other in others.items()}
+    served = {*winners, *(key for key, entries in guessed.items() if entries)}
+    others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in served})
+    chosen = {(e.stage, e.signature): e for entries in guessed.values() for e in entries}
+    chosen |= chosen_entries(winners.values(), others.values())
+    own = {**guessed, **{key: other.entries for key, other in others.items()}}
     own |= {key: winner.candidate.entries for key, winner in winners.items()}
     needed = {
         layer: [chosen[e.stage, e.signature] for e in own.get(layer.conv.key, ())]

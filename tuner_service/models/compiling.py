@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import import_module
+from functools import cache
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.errors import InputError, TunerError
@@ -15,12 +16,16 @@ from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage
 from tuner_service.records import Target
 
-from .building import Outcome, build_model
-from .loading import open_model
+from .building import DYNAMIC, Outcome
+from .loading import Model, open_model
+from .plan.opening import open_plan
 from .user_flags import UserFlags
 from .verifying import Check, Comparison, verify_build
 
-_DYNAMIC = "its sizes are dynamic"
+if TYPE_CHECKING:
+    from .guesses import Accept
+
+MAX_THREADS = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,8 +41,9 @@ class Compiled:
 
     @property
     def without_winner(self) -> int:
-        missed = (o.count for o in self.layers if o.status in ("no_winner", "did_not_match"))
-        return sum(missed) + len(self.unsupported)
+        """Convolutions alone count, and not those whose unmeasured kernels were accepted."""
+        missed = (o for o in self.layers if o.status in ("no_winner", "did_not_match"))
+        return sum(o.count for o in missed if not o.product) + len(self.unsupported)
 
 
 class Refused(TunerError):
@@ -54,6 +60,8 @@ def compile_model(
     *,
     device: str | None = None,
     target: str | None = None,
+    threads: int | None = None,
+    accept: "Accept" = "exact",
     strict: bool = False,
     verify: bool = False,
     inputs: Sequence[str | PathLike[str]] = (),
@@ -68,56 +76,53 @@ def compile_model(
     user, listener = UserFlags.parse(flags), Listener(on_message)
     if target and (device or verify):
         raise InputError("--target builds for a device elsewhere: it takes no --device or --verify")
+    if threads is not None and not (target and 1 <= threads <= MAX_THREADS):
+        raise InputError(f"--threads: needs --target, and a number from 1 to {MAX_THREADS}")
     if not verify and (inputs or parameters or tolerance is not None):
         raise InputError("--input, --parameters and --tolerance need --verify")
     check, path = Check.of(inputs, parameters, tolerance), Path(output) if output else None
     check_writable(path)
     with ExitStack() as stack:
-        # The import is a child's work, so all else gets ready meanwhile.
+
+        @cache
+        def imported() -> Model:
+            return stack.enter_context(open_model(Path(model), dims or {}, weights=True))
+
+        # Planning is a child's work, so all else gets ready meanwhile.
         opening = stack.enter_context(ThreadPoolExecutor(1)).submit(
-            stack.enter_context, open_model(Path(model), dims or {}, weights=True)
+            stack.enter_context, open_plan(Path(model), dims or {}, weights=True, listener=listener)
         )
         try:
             from tuner_service.connection import attach, connector
 
-            from .winners import named_target, stored_for
+            from .guesses import check_accept
+            from .routes import Request, build
+            from .winners import named_target
 
+            check_accept(accept)
             attached = None if target else attach(device, user.of_target, listener)
             chosen = (
                 attached.target
                 if attached
                 else named_target(target or "", user.of_target, listener)
             )
-            import_module(f"{__package__}.layers")
             connector()
         finally:
-            opened = opening.result()
-        if opened.note:
-            listener.note(opened.note)
-        chosen = replace(chosen, compiler=compiler_version())
-        survey = opened.survey([*chosen.flags, *user.beside(chosen)])
-        functions = check.fitting(survey.functions)
-        if survey.layers and survey.dumped == survey.layers:
-            raise InputError(
-                f"{model}: is a dump of dispatches: compile the model that it came from "
-                "instead, which takes the dump's winners"
-            )
-        convs = [conv for layer in survey.layers for conv in layer.readings]
-        stored = stored_for(chosen, convs, winograd, listener)
-        module, layers = build_model(
-            opened, survey.layers, chosen, user, stored.winners, stored.faults
-        )
+            plan = opening.result()
+        chosen = _with_threads(replace(chosen, compiler=compiler_version()), threads)
+        built = build(plan, imported, Request(chosen, user, accept, winograd, check, listener))
         comparisons = []
         if verify and attached:
-            comparisons = verify_build(
-                opened, module, layers, functions, attached, user, check, listener
-            )
-        untunable = [*survey.unsupported, *(f"{name}: {_DYNAMIC}" for name in survey.dynamic)]
-        result = Compiled(
-            chosen, module.read_bytes(), layers, untunable, comparisons, listener.warnings
-        )
-    if survey.dynamic:
-        listener.warn(survey.left_dynamic)
+            rest = built.module, built.layers, built.functions, attached, user, check, listener
+            try:
+                comparisons = verify_build(imported(), *rest)
+            except InputError as error:
+                if not plan:
+                    raise
+                comparisons = verify_build(built.model, *rest)
+                listener.warn(f"--verify: the reference is the untuned plan, since {error}")
+        module = built.module.read_bytes()
+    result = Compiled(chosen, module, built.layers, built.untunable, comparisons, listener.warnings)
     _warn_of_gaps(result, model, listener)
     unwritten = f"{path or 'the module'} was not written"
     if strict and result.without_winner:
@@ -129,13 +134,21 @@ def compile_model(
     return result
 
 
+def _with_threads(target: Target, threads: int | None) -> Target:
+    if threads and not target.threads:
+        raise InputError(f"--threads: {target.id} is not a CPU")
+    return replace(target, threads=threads or target.threads)
+
+
 def _warn_of_gaps(result: Compiled, model: str | PathLike[str], listener: Listener) -> None:
     if not result.layers and not result.unsupported:
         listener.warn(f"{model}: the model has no convolutions")
-    for reason in (each for each in result.unsupported if not each.endswith(_DYNAMIC)):
+    for reason in (each for each in result.unsupported if not each.endswith(DYNAMIC)):
         listener.warn(f"no winner is possible for {reason}")
     for layer in result.layers:
         if layer.stand_in:
             listener.warn(layer.stand_in.warning)
     if count := result.without_winner:
         listener.warn(f"{count} convolutions run without a winner for {result.target.id}")
+    if any(layer.status == "no_winner" for layer in result.layers):
+        listener.note("--accept predicted gives layers without a winner our kernels, untuned")

@@ -37,6 +37,8 @@ class Layer:
     """Where the model's op is not the problem's own, what makes it so."""
     bare: "Layer | None" = None
     """The op without the padding ahead of it, as a dump of its dispatch has it."""
+    product: bool = False
+    """It is a matrix product in the model."""
 
     @property
     def readings(self) -> list[Conv]:

@@ -12,6 +12,7 @@ from tuner_service.listener import Listener
 from tuner_service.records import Target
 
 from .loading import kind_of, open_model
+from .plan.opening import open_plan
 from .user_flags import UserFlags
 
 Source = str | os.PathLike[str] | Item
@@ -21,6 +22,17 @@ def flags_for(sources: Sequence[Source], flags: Sequence[str]) -> UserFlags:
     """Without a model nothing takes other flags than the target's."""
     has_model = any(not isinstance(source, Item) for source in sources)
     return UserFlags.parse(flags) if has_model else UserFlags(list(flags), [], "")
+
+
+def planned_items(path: Path, dims: Dims) -> list[Item] | None:
+    """A model's layers as `tuner compile` runs them. None if it is built op by op."""
+    with open_plan(path, dims, weights=False) as plan:
+        if not plan:
+            return None
+    by_key: dict[str, Item] = {}
+    for layer in plan.layers:
+        merge_into(by_key, Item(layer.conv))
+    return list(by_key.values())
 
 
 def problems_of(

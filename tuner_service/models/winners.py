@@ -29,15 +29,16 @@ class Stored:
     """The exact ones, with their entries."""
     faults: dict[str, Fault] = field(default_factory=dict)
     """Of problems without one: why IREE's default is known to fail."""
+    knows_target: bool = False
 
 
 def look_up(
     connection: Connection, target: Target, convs: Sequence[Conv], winograd: bool
 ) -> Stored:
     """Raises `Unavailable` if the service or the database is down."""
-    found = Stored()
     if target.id not in {known.id for known in connection.targets()}:
-        return found
+        return Stored()
+    found = Stored(knows_target=True)
     asked = LookupRequest(
         problems=[], target=target.id, nearest=False, entries=True, winograd=winograd
     )
@@ -85,7 +86,7 @@ def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: 
 def last_build(
     target: Target, convs: Sequence[Conv], winograd: bool, error: Unavailable, listener: Listener
 ) -> Stored:
-    found = Stored()
+    found = Stored(knows_target=True)
     for key in {conv.key for conv in convs}:
         kept = (not winograd and _load(target.id, key, "direct")) or _load(target.id, key)
         if kept and "cause" in kept:

@@ -1,0 +1,207 @@
+"""Moves what stands around a layer into it: first into its store, and what is left into loads."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from tuner_service.problem import Conv, Operand, ProblemError, Step, layouts
+
+from .arithmetic import shortest
+from .graph import FLOATS, Array, Graph, Node, Value, constant
+from .ops import Activation, Elementwise, Layer, Pad, Reshape, Transpose, pick
+
+_FEW_CHANNELS = 4
+"""A layer with no more reads them apart as well as side by side."""
+
+
+def fuse(graph: Graph) -> Graph:
+    return _into_loads(_into_stores(graph))
+
+
+def _into_stores(graph: Graph) -> Graph:
+    uses, results = graph.uses(), set(graph.outputs)
+    layers: dict[Value, Node] = {}
+    nodes = []
+    for node in graph.nodes:
+        # The layer takes its reader's place, where a residual is there already.
+        free = (layers[value] for value in node.inputs if value in layers and uses[value] == 1)
+        fused = (_followed(layer, node, node.outputs[0] in results) for layer in free)
+        nodes.append(node := next(filter(None, fused), node))
+        if _takes_steps(node):
+            layers[node.output] = node
+    return graph.with_nodes(nodes)
+
+
+def _into_loads(graph: Graph) -> Graph:
+    uses, producers = graph.uses(), graph.producers()
+
+    def grown(layer: Node) -> Node:
+        alone = True
+        while _takes_steps(layer) and (ahead := producers.get(layer.inputs[0])):
+            alone = alone and uses[ahead.outputs[0]] == 1
+            source = ahead.inputs[0] if ahead.inputs else None
+            if not (larger := _preceded(layer, ahead, alone, source in graph.inputs)):
+                break
+            layer = larger
+        return layer
+
+    return graph.with_nodes(list(map(grown, graph.nodes)))
+
+
+def _takes_steps(node: Node) -> bool:
+    if not isinstance(node.op, Layer):
+        return False
+    conv = node.op.conv
+    return conv.dtype in FLOATS and "G" not in conv.input_layout
+
+
+def _conv(layer: Node) -> Conv:
+    assert isinstance(layer.op, Layer)
+    return layer.op.conv
+
+
+def _changed(layer: Node, inputs: tuple[Value, ...], **fields: object) -> Node | None:
+    try:
+        conv = replace(_conv(layer), **fields)  # type: ignore[arg-type]
+    except ProblemError:  # Too many steps, or a factor that is not finite.
+        return None
+    return replace(layer, op=replace(layer.op, conv=conv), inputs=inputs)  # type: ignore[call-arg]
+
+
+def _followed(layer: Node, node: Node, is_result: bool) -> Node | None:
+    conv, value, (x, w, *rest) = _conv(layer), layer.output, layer.inputs
+    layer, result = replace(layer, outputs=node.outputs), conv.operands[2]
+    if isinstance(node.op, Reshape):
+        return layer
+    if isinstance(node.op, Transpose):
+        first = _channels_first(result, value, node.op)
+        # A kernel stores whole vectors of channels, unless they are very few.
+        few = result.shape[-1] <= _FEW_CHANNELS and not any(
+            s.tensor == "full" for s in result.steps
+        )
+        if not (is_result and first and few and conv.groups == 1 and max(conv.kernel_size) > 1):
+            return None
+        return _changed(layer, layer.inputs, **{_layout_field(result): first})
+    if not (found := _step(node, value, result)):
+        return None
+    step, tensor = found
+    factor = step.value if tensor is None else tensor.data
+    bias = rest[-1].data if conv.epilogue[-1:] == (Step("bias"),) else None
+    if factor is not None and step.op == "bias" and bias is not None:
+        return replace(layer, inputs=(x, w, *rest[:-1], constant(_wide(bias) + factor, w.dtype)))
+    linear = len(conv.epilogue) == int(bias is not None)
+    if factor is not None and step.op == "scale" and linear and w.data is not None:
+        biases = [] if bias is None else [constant(_wide(bias) * _wide(factor), w.dtype)]
+        w = constant(_scaled_filter(conv, w.data, _wide(factor)), w.dtype)
+        return replace(layer, inputs=(x, w, *rest[: len(rest) - len(biases)], *biases))
+    inputs = (*layer.inputs, *filter(None, [tensor]))
+    return _changed(layer, inputs, epilogue=(*conv.epilogue, step))
+
+
+def _preceded(layer: Node, node: Node, alone: bool, of_argument: bool) -> Node | None:
+    """`alone` is whether nothing else reads the node's result."""
+    conv, (value, w, *rest) = _conv(layer), layer.inputs
+    source, own = conv.operands[0], (*node.inputs[:1], w, *rest)
+    if isinstance(node.op, Reshape):
+        return replace(layer, inputs=own)
+    if isinstance(node.op, Pad):
+        return _padded(layer, node.op, own) if value.shape == source.shape else None
+    if not alone:
+        return None
+    if isinstance(node.op, Transpose):
+        order = tuple(map(node.op.order.index, range(len(value.shape))))
+        first = _channels_first(source, value, Transpose(order))
+        few = source.shape[-1] <= _FEW_CHANNELS
+        if not (first and conv.direction == "fwd" and conv.groups == 1 and (few or of_argument)):
+            return None
+        if w.data is None or (max(conv.kernel_size) == 1 and not few):
+            return None
+        # IREE's code for GPUs is wrong for channels first with a filter in another order.
+        usual = "OI" + layouts.spatial_axes(conv.rank)
+        moves = [conv.filter_layout.index(axis) for axis in usual]
+        w = constant(w.data.reshape(conv.shape("w")).transpose(moves))
+        return _changed(layer, (own[0], w, *rest), input_layout=first, filter_layout=usual)
+    for x in node.inputs:
+        found = _step(node, x, source) if x.data is None else None
+        if found and found[0].tensor != "full":
+            inputs = (x, w, *filter(None, found[1:]), *rest)
+            return _changed(layer, inputs, input_ops=(found[0], *conv.input_ops))
+    return None
+
+
+def _padded(layer: Node, pad: Pad, inputs: tuple[Value, ...]) -> Node | None:
+    conv = _conv(layer)
+    places = [conv.input_layout.index(axis) for axis in layouts.spatial_axes(conv.rank)]
+    left, right = pick(pad.before, places), pick(pad.after, places)
+    spatial = sum(left + right) == sum(pad.before + pad.after)
+    if pad.value != 0 or not spatial or conv.input_ops or conv.direction != "fwd":
+        return None
+    return _changed(
+        layer,
+        inputs,
+        input_size=pick(inputs[0].shape, places),
+        pad_left=tuple(map(sum, zip(left, conv.pad_left, strict=True))),
+        pad_right=tuple(map(sum, zip(right, conv.pad_right, strict=True))),
+    )
+
+
+def _layout_field(operand: Operand) -> str:
+    return "input_layout" if operand.role == "x" else "output_layout"
+
+
+def _channels_first(operand: Operand, value: Value, move: Transpose) -> str | None:
+    """That layout, if the move takes the operand there."""
+    first = "NC" + layouts.spatial_axes(len(operand.shape) - 2)
+    fits = value.shape == operand.shape and "".join(pick(operand.layout, move.order)) == first
+    return first if fits else None
+
+
+def _step(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None] | None:
+    """What the node does to `x`, which holds the operand, and the tensor that it does it with."""
+    if isinstance(node.op, Activation):
+        return node.op.step, None
+    if not isinstance(node.op, Elementwise) or len(node.inputs) != 2:
+        return None
+    kind, other = node.op.kind, node.inputs[node.inputs[0] is x]
+    if other is x or x.shape != node.output.shape:
+        return None
+    if kind in ("sub", "div") and other.data is not None and node.inputs[0] is x:
+        inverse = -_wide(other.data) if kind == "sub" else 1 / _wide(other.data)
+        kind, other = "add" if kind == "sub" else "mul", constant(inverse, other.dtype)
+    if kind == "mul" and other.scalar is not None:
+        return Step("scale", value=shortest(other.scalar)), None
+    axis = operand.layout.index("C")
+    channels = operand.shape[axis]
+    if other.data is not None and other.size == 1:
+        other = constant(np.broadcast_to(other.data.reshape(1), [channels]))
+    elif not _along(other, x, channels, prod(operand.shape[axis + 1 :])):
+        return (Step("residual"), other) if kind == "add" and other.shape == x.shape else None
+    elif other.data is not None:
+        other = constant(other.data.reshape(channels))
+    return {"add": (Step("bias"), other), "mul": (Step("scale"), other)}.get(kind)
+
+
+def _along(small: Value, full: Value, channels: int, inner: int) -> bool:
+    """Whether `small` has an element for each channel, which are `inner` apart in `full`."""
+    axes = [axis for axis, size in enumerate(small.shape) if size > 1]
+    if not axes:
+        return channels == 1
+    span, after = full.shape[axes[0] : axes[-1] + 1], full.shape[axes[-1] + 1 :]
+    return (small.size, prod(span), prod(after)) == (channels, channels, inner)
+
+
+def _wide(data: Array | float) -> Array:
+    return np.asarray(data, np.float32)
+
+
+def _scaled_filter(conv: Conv, data: Array, factor: Array) -> Array:
+    """Each of the result's channels by its factor."""
+    layout, sizes = layouts.with_group(conv.filter_layout), conv.sizes("w")
+    made = "O" if conv.direction == "fwd" else "I"
+    if factor.size > 1:
+        factor = factor.reshape(conv.groups, sizes[made])
+        factor = factor if layout.index("G") < layout.index(made) else factor.T
+        factor = factor.reshape([sizes[axis] if axis in ("G", made) else 1 for axis in layout])
+    scaled: Array = _wide(data).reshape([sizes[axis] for axis in layout]) * factor
+    return scaled.reshape(conv.shape("w"))

@@ -1,0 +1,164 @@
+"""What a node computes. Lists have an entry for every axis, and sizes come from the tensors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self, TypeVar
+
+from tuner_service.problem import Conv, Step
+
+Axes = Sequence[int]
+Sizes = tuple[int, ...]
+Item = TypeVar("Item")
+
+
+def pick(items: Sequence[Item], order: Iterable[int]) -> tuple[Item, ...]:
+    return tuple(items[axis] for axis in order)
+
+
+@dataclass(frozen=True)
+class Op:
+    def permuted(self, order: Axes) -> Self | None:
+        """The op on tensors whose axis i is their axis `order[i]`. None if it needs its layout.
+
+        All of its tensors must then have one rank, but for those with one element.
+        """
+        return None
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    def permuted(self, order: Axes) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class PerAxis(Op):
+    """Each of its tuples has an entry for every axis."""
+
+    def permuted(self, order: Axes) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved: dict[str, Any] = {k: pick(v, order) for k, v in values.items() if type(v) is tuple}
+        return replace(self, **moved)
+
+
+@dataclass(frozen=True)
+class AlongAxes(Op):
+    axes: Sizes
+    """In rising order."""
+
+    def permuted(self, order: Axes) -> Self:
+        return replace(self, axes=tuple(sorted(map(order.index, self.axes))))
+
+
+@dataclass(frozen=True)
+class Foreign(Op):
+    """An ONNX node. Those that no pass takes are left to IREE."""
+
+    type: str
+    attributes: Mapping[str, Any]
+    """Strings are text, and lists are lists."""
+    proto: Any
+    """The node itself. An input or output that it leaves out is not among the `Node`'s."""
+    opsets: Mapping[str, int]
+    pointwise: bool = False
+
+    def permuted(self, order: Axes) -> Self | None:
+        return self if self.pointwise else None
+
+    def placed(self, inputs: Sequence[Item], count: int = 0) -> list[Item | None]:
+        """The inputs at their places in ONNX's signature, with at least `count` places."""
+        given = iter(inputs)
+        found = [next(given) if name else None for name in self.proto.input]
+        return found + [None] * (count - len(found))
+
+
+@dataclass(frozen=True)
+class Layer(Op):
+    """Its inputs hold `conv.arguments` and its output the result, in any shape of that size."""
+
+    conv: Conv
+    product: bool = False
+    """It is a matrix product in the model."""
+
+
+@dataclass(frozen=True)
+class Product(Op):
+    """[..., m, k] times [k, n], or times [..., k, n] with the same leading axes."""
+
+
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    """Its inputs have the result's rank, and an axis of size 1 repeats."""
+
+    kind: str
+    """add, sub, mul, div, maximum, minimum; neg, abs, sqrt, exp, erf."""
+
+
+@dataclass(frozen=True)
+class Activation(Pointwise):
+    step: Step
+    """One that reads no tensor."""
+
+
+@dataclass(frozen=True)
+class Pool(PerAxis):
+    kind: Literal["max", "average"]
+    window: Sizes
+    stride: Sizes
+    dilation: Sizes
+    before: Sizes
+    after: Sizes
+    """The padding. A last window may reach beyond it."""
+    counts_padding: bool = False
+
+
+@dataclass(frozen=True)
+class Mean(AlongAxes):
+    """The axes stay, with size 1."""
+
+
+@dataclass(frozen=True)
+class Softmax(AlongAxes):
+    """Along one axis."""
+
+
+@dataclass(frozen=True)
+class Normalize(AlongAxes):
+    """To mean 0 and variance 1. Then come a scale and a bias, which repeat as an `Elementwise`."""
+
+    epsilon: float
+
+
+@dataclass(frozen=True)
+class Concat(AlongAxes):
+    """Along one axis."""
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    order: Sizes
+    """The result's axis i is the source's axis `order[i]`."""
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    pass
+
+
+@dataclass(frozen=True)
+class Slice(PerAxis):
+    start: Sizes
+    step: Sizes
+
+
+@dataclass(frozen=True)
+class Pad(PerAxis):
+    before: Sizes
+    after: Sizes
+    value: float
+
+
+@dataclass(frozen=True)
+class Resample(PerAxis):
+    places: tuple[tuple[float, ...] | None, ...]
+    """Where in the source each element is from. Between two places it is their linear blend."""

@@ -1,0 +1,33 @@
+"""From a model's graph to its plan, which depends on nothing else."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tuner_service.importers.onnx.shapes import is_convolution
+
+from .activations import find_activations
+from .convolutions import products_as_layers
+from .fusion import fuse
+from .graph import Graph, Unplannable
+from .layouts import carry_layouts
+from .ops import Foreign
+from .recognising import recognise
+
+PASSES: list[Callable[[Graph], Graph]] = [
+    recognise,
+    find_activations,
+    carry_layouts,
+    products_as_layers,
+    fuse,
+]
+
+
+def planned(graph: Graph) -> Graph:
+    with np.errstate(all="ignore"):
+        for each in PASSES:
+            graph = each(graph)
+    for node in graph.nodes:
+        if isinstance(node.op, Foreign) and is_convolution(node.op.proto):
+            raise Unplannable(f"no problem describes {node.name!r}")
+    return graph

@@ -1,0 +1,139 @@
+"""Candidates for layers that have no winner on a target, as far as the user accepts them."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tuner_service.backends import isolated
+from tuner_service.connection import Connection, connect
+from tuner_service.errors import InputError
+from tuner_service.listener import Listener
+from tuner_service.problem import Conv
+from tuner_service.records import Candidate, Fault, Knobs, Pins, Target
+from tuner_service.schemas.errors import Unavailable
+from tuner_service.schemas.requests import MAX_PROBLEMS, LookupRequest
+from tuner_service.schemas.winners import LookupResult, Unmeasured, WinnerView
+
+Accept = Literal["exact", "stale", "nearest", "predicted"]
+"""Each takes in those before it."""
+
+_MOST_TARGETS = 4
+_ADAPTED = 16
+"""The neighbours that one lookup fits to their problems."""
+
+
+@dataclass(frozen=True)
+class Guess:
+    """It has not been run on this target."""
+
+    candidate: Candidate
+    match: Accept
+
+
+def check_accept(accept: str) -> None:
+    if accept not in get_args(Accept):
+        raise InputError(f"--accept: {accept!r:.40} is unknown; use {', '.join(get_args(Accept))}")
+
+
+def guesses_for(
+    target: Target,
+    convs: Sequence[Conv],
+    accept: Accept,
+    pins: Pins,
+    faults: Mapping[str, Fault],
+    listener: Listener,
+) -> dict[str, Guess]:
+    """By key. None is a candidate that is known to have failed."""
+    left = {conv.key: conv for conv in convs}
+    found: dict[str, Guess] = {}
+
+    def failed(key: str) -> Sequence[Knobs]:
+        return faults[key].failed if key in faults else []
+
+    def take(key: str, candidate: Candidate | None, match: Accept) -> None:
+        if candidate and key in left and candidate.knobs not in failed(key):
+            found[key] = Guess(candidate, match)
+            del left[key]
+
+    # That the store is down has been said already.
+    with suppress(Unavailable):
+        for each in _stored(target, left, accept, pins, listener) if left else ():
+            take(*each)
+    if accept == "predicted":
+        firsts = isolated.stand_ins(target, [(c, failed(key)) for key, c in left.items()], pins)
+        for key, candidate in zip(list(left), firsts, strict=True):
+            take(key, candidate, "predicted")
+    return found
+
+
+def _stored(
+    target: Target, left: Mapping[str, Conv], accept: Accept, pins: Pins, listener: Listener
+) -> Iterator[tuple[str, Candidate | None, Accept]]:
+    """The closest first. `left` shrinks as they are taken."""
+    adapts = accept in ("nearest", "predicted")
+    with closing(connect(reading=True)) as connection:
+        known = [view.to_record() for view in connection.targets()]
+        is_known = any(other.id == target.id for other in known)
+        for other in _near(known, target):
+            won = _winners(connection, other, list(left.values()), pins)
+            level: Accept = "stale" if other.device_id == target.device_id else "nearest"
+            if level == "stale" and accept != "exact":
+                yield from ((key, w.to_record().candidate, level) for key, w in won.items())
+            elif adapts:
+                tuned = {key: w.knobs for key, w in won.items() if w.status == "tuned"}
+                fits = isolated.adapt(target, [(left[k], tuned[k]) for k in tuned], pins)
+                yield from ((key, fit, level) for key, fit in zip(tuned, fits, strict=True))
+            elif won:
+                listener.note(
+                    f"{len(won)} of the layers without a winner have one for {other.id}: "
+                    f"--accept {'predicted' if level == 'nearest' else level} reuses them"
+                )
+                return
+        if not is_known or accept == "exact":
+            return
+        for result in _results(connection, target, list(left.values()), pins, adapts):
+            if isinstance(view := result.winner, WinnerView):
+                yield result.key, view.to_record().candidate, "stale"
+            elif isinstance(view, Unmeasured) and _is_alike(view.knobs, view.neighbour.knobs):
+                candidate = Candidate(view.knobs, tuple(view.entries or ()), view.config)
+                yield result.key, candidate, "nearest"
+
+
+def _is_alike(one: Knobs, other: Knobs) -> bool:
+    """The knobs of one family of kernels say nothing about another's."""
+    return one["pipeline"] == other["pipeline"]
+
+
+def _near(known: Sequence[Target], target: Target) -> list[Target]:
+    """Those with its vector extension, or for a GPU its architecture. The closest come first."""
+
+    def kind(each: Target) -> tuple[str, str]:
+        return each.backend, each.isa or each.arch
+
+    def distance(other: Target) -> tuple[bool, bool, bool, float]:
+        threads = abs(math.log((other.threads or 1) / (target.threads or 1)))
+        device, model = other.device_id != target.device_id, other.model != target.model
+        return device, other.arch != target.arch, model, threads
+
+    near = (other for other in known if other.id != target.id and kind(other) == kind(target))
+    return sorted(near, key=distance)[:_MOST_TARGETS]
+
+
+def _winners(
+    connection: Connection, target: Target, convs: Sequence[Conv], pins: Pins
+) -> dict[str, WinnerView]:
+    results = _results(connection, target, convs, pins, nearest=False)
+    exact = {result.key: result.winner for result in results if result.match == "exact"}
+    return {key: winner for key, winner in exact.items() if isinstance(winner, WinnerView)}
+
+
+def _results(
+    connection: Connection, target: Target, convs: Sequence[Conv], pins: Pins, nearest: bool
+) -> Iterator[LookupResult]:
+    options = {"target": target.id, "nearest": nearest, "entries": True, "winograd": pins.winograd}
+    asked, share = LookupRequest(problems=[]), _ADAPTED if nearest else MAX_PROBLEMS
+    for start in range(0, len(convs), share):
+        part = {"problems": list(convs[start : start + share])}
+        yield from connection.lookup(asked.model_copy(update=options | part)).results

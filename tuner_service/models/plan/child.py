@@ -1,0 +1,56 @@
+"""What `opening` has a child do."""
+
+import pickle
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tuner_service.compiler.text import signless
+from tuner_service.errors import TunerError
+from tuner_service.importers.reading import printable
+from tuner_service.records import Target
+
+from ..graph.graph import Graph
+from ..graph.ops import Layer
+from ..graph.passes import planned
+from ..graph.plain import plain_problem, with_plain_layers
+from ..graph.reading import read_file
+from ..graph.repeats import without_repeats
+from .opening import Plan, PlannedLayer
+
+
+def plan(path: Path, dims: Mapping[str, int], weights: bool, stored: Path) -> Plan:
+    with _any_failure():
+        graph = planned(read_file(path, dims, weights))
+        if weights:
+            graph = without_repeats(graph)
+            with stored.open("wb") as file:
+                pickle.dump(graph, file, pickle.HIGHEST_PROTOCOL)
+    arguments = [(value.shape, signless(value.dtype)) for value in graph.inputs]
+    return Plan(path, stored, layers_of(graph), {graph.name: arguments} if arguments else {})
+
+
+def layers_of(graph: Graph) -> list[PlannedLayer]:
+    layers = (node.op for node in graph.nodes if isinstance(node.op, Layer))
+    return [PlannedLayer(op.conv, op.product, plain_problem(op)) for op in layers]
+
+
+def write(stored: Path, mlir: Path, target: Target, plain: Collection[str]) -> None:
+    from .module import ModuleWriter
+
+    with stored.open("rb") as file:
+        graph = pickle.load(file)
+    with _any_failure():
+        graph, out = with_plain_layers(graph, plain), ModuleWriter(target)
+        out.function(graph, symbol := "planned" if graph.name == "plan" else "plan")
+        out.entry(graph, symbol)
+        out.save(mlir)
+
+
+@contextmanager
+def _any_failure() -> Iterator[None]:
+    """The build op by op has the last word on a model, and names what is wrong with a bad one."""
+    try:
+        yield
+    except Exception as error:
+        raise TunerError(printable(" ".join(str(error).split())[:600]) or repr(error)) from None
