@@ -13,7 +13,6 @@ from tests.support import conv, tuner
 from tuner_service.backends import make_target
 from tuner_service.compiler.emit import emit, roots
 from tuner_service.importers import read_file
-from tuner_service.models import budget
 from tuner_service.models.building import build_model
 from tuner_service.models.loading import open_model
 from tuner_service.models.user_flags import UserFlags
@@ -143,10 +142,3 @@ def test_tuning_does_not_open_external_data(tmp_path):
     (tmp_path / "weights").unlink()
     with open_model(path, {}, weights=False) as model:
         assert len(model.survey(CPU.flags).layers) == 4
-
-
-def test_a_total_budget_goes_where_the_time_goes():
-    assert budget.first_pass(200, {"a": 1, "b": 9}) == {"a": 35, "b": 35}
-    assert budget.first_pass(12, {"a": 1, "b": 9, "c": 5}) == {"b": 5, "c": 5}
-    shares = budget.second_pass(101.4, {"a": 300, "b": 100, "tiny": 1})
-    assert shares == pytest.approx({"a": 75, "b": 25})

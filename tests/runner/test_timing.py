@@ -8,7 +8,7 @@ import pytest
 
 from tuner_service.runner.estimate import Series, beats, is_settled
 from tuner_service.runner.stopwatch import Sample, on_the_wall, on_this_thread
-from tuner_service.runner.timing import Contestant, Trials, race
+from tuner_service.runner.timing import Contestant, Ration, Trials, race
 
 
 def series(*seconds, disturbed=False):
@@ -120,3 +120,21 @@ def test_sharing_a_core_is_noticed_or_left_out():
             rival.communicate()
     assert (wall.disturbed, own.disturbed) == (True, False)
     assert own.seconds < wall.seconds
+
+
+@pytest.mark.parametrize(
+    ("known_s", "allowed", "made", "settled"),
+    [(1, 0, 0, False), (1, 2, 1, True), (2, 1, 1, False), (2, 2, 2, True)],
+)
+def test_a_slow_baseline_is_called_only_until_its_time_is_confirmed(
+    known_s, allowed, made, settled
+):
+    calls = []
+    field = [steady(1, log=calls), steady(0.01)]
+    default, winner = race(field, 0, ration=Ration(known_s, allowed))
+    assert (len(calls), beats(default, winner), is_settled(default, winner)) == (
+        made,
+        True,
+        settled,
+    )
+    assert default.seconds == 1

@@ -73,12 +73,15 @@ def test_the_command_ends_with_flags_that_build_a_right_kernel(
     assert_builds_a_right_kernel(problem, result["compile_flags"], uri, tmp_path)
 
 
-@pytest.mark.parametrize(("arch", "uri"), [("sm_80", "cuda://0"), ("gfx1201", "hip://0")])
-def test_a_worker_behind_the_api_tunes_on_its_card(emulated, tmp_path, arch, uri):
+@pytest.mark.parametrize(
+    ("arch", "uri", "budget"),
+    [("sm_80", "cuda://0", "total_budget_s"), ("gfx1201", "hip://0", "budget_s")],
+)
+def test_a_worker_behind_the_api_tunes_on_its_card(emulated, tmp_path, arch, uri, budget):
     emulated(arch)
     with Fleet(tmp_path / "fleet") as fleet:
         fleet.serve("--device", uri)
-        batch = fleet.client.submit([TRANSPOSED], target=arch, budget_s=8, max_trials=1)
+        batch = fleet.client.submit([TRANSPOSED], target=arch, max_trials=1, **{budget: 8})
         (job,) = fleet.client.wait(batch.id, timeout_s=240).jobs
         assert job.state == "succeeded", job.error
         assert fleet.client.lookup([TRANSPOSED], arch).results[0].match == "exact"
@@ -107,7 +110,7 @@ def test_a_default_that_faults_is_replaced_as_the_baseline(emulated):
 
 def test_a_device_on_which_nothing_runs_fails_the_job(emulated, monkeypatch):
     emulated("gfx942", inject=dict.fromkeys(range(1, 9), "skip"))
-    monkeypatch.setattr("tuner_service.tuning.loop._MOST_STAND_INS", 1)
+    monkeypatch.setattr("tuner_service.tuning.plan._MOST_STAND_INS", 1)
     with pytest.raises(TunerError, match=r"default failed \(wrong_result\).*so did 1 candidates"):
         run(PLAIN, "hip://0", max_trials=3)
 

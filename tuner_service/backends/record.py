@@ -61,6 +61,8 @@ class BackEnd:
     operation: Callable[[Operation, Sequence[Tensor], Tensor, Target], str | None] = lambda *_: None
     """For these inputs and this result, `Replacement.definitions`. None leaves it to IREE."""
     resources: Resources = lambda binaries, vmfb, target: {}
+    describe: Callable[[Any], dict[str, Any]] = lambda dispatch: {}
+    """`Space.default_config` from a `Dispatch`, which spares a space its own compile."""
     uses_cpu: Callable[[Target], bool] = lambda target: target.threads is not None
     """Whether its kernels run on the host's own processor."""
     default_fault: Callable[[Conv, Target], str] = lambda conv, target: ""

@@ -51,6 +51,10 @@ class _Clock:
 
     def __init__(self) -> None:
         self._seen: dict[str, tuple[int, float]] = {}
+        self._began: dict[str, float] = {}
+
+    def running_s(self, batch: BatchView) -> float:
+        return time.monotonic() - self._began.setdefault(batch.id, time.monotonic())
 
     def left_s(self, job: JobView) -> float:
         trials, now = job.progress.trials, time.monotonic()
@@ -60,6 +64,14 @@ class _Clock:
 
 
 def _picture(view: BatchView | JobView, clock: _Clock) -> tuple[list[str], ProgressBar]:
+    if isinstance(view, BatchView) and view.total_budget_s and view.jobs:
+        total_s, running_s = view.total_budget_s, clock.running_s(view)
+        trials = counted(sum(job.progress.trials for job in view.jobs), "trial")
+        timed = sum(job.progress.trials > 1 for job in view.jobs)
+        line = (
+            f"  {trials} on {counted(timed, 'problem')}, {max(total_s - running_s, 0):.0f} s left"
+        )
+        return [batch_line(view), line], ProgressBar(total_s, running_s, width=40)
     if isinstance(view, BatchView):
         head, total, queued = batch_line(view), view.progress.total, view.progress.queued
         running = view.jobs

@@ -34,13 +34,14 @@ class Client(Routes):
         winograd: bool = True,
         skip_invalid: bool = False,
         idempotency_key: str | None = None,
+        total_budget_s: float | None = None,
     ) -> BatchView:
         fields = body(problems, text=text, target=target, name=name, priority=priority)
         fields |= body(budget_s=budget_s, max_trials=max_trials, split_k=split_k, seed=seed)
         fields |= body(
             strategy=strategy, retune=retune, skip_invalid=skip_invalid, winograd=winograd
         )
-        return self._submit(fields, idempotency_key)
+        return self._submit(fields | body(total_budget_s=total_budget_s), idempotency_key)
 
     def wait(self, batch_id: str, timeout_s: float | None = None) -> BatchView:
         """Until the batch has ended, in whatever state. Raises `TimeoutError` otherwise."""

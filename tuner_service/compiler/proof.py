@@ -3,8 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner_service.records import Entry
+
+if TYPE_CHECKING:
+    from .dispatches import Dispatch
 
 ELIDED = ("--mlir-elide-elementsattrs-if-larger=16", "--mlir-elide-resource-strings-if-larger=16")
 """Keeps a model's weights out of printed IR."""
@@ -36,6 +40,29 @@ def uses(entries: Sequence[Entry], folder: Path) -> Counter[Entry]:
     if configs := [entry for entry in left if entry.stage == "codegen"]:
         found += traces.configured(configs, configured)
     return found
+
+
+def rewrites_by_function(entries: Sequence[Entry], folder: Path) -> dict[str, set[Entry]]:
+    """Of preprocessing entries."""
+    if not entries:
+        return {}
+    from . import traces
+
+    configured = _printed(folder, _CONFIGURED)
+    found = traces.replaced_by_function(entries, _printed(folder, _REWRITTEN))
+    # A function that holds one whose kernels were lost has nothing to show.
+    return {
+        function: set(counts)
+        for function, counts in found.items()
+        if all(entry.marker in configured for entry in counts)
+    }
+
+
+def main_dispatches(folder: Path) -> "dict[str, Dispatch]":
+    """By function, of a compile with `--iree-codegen-add-tuner-attributes`."""
+    from . import traces
+
+    return traces.main_dispatches(_printed(folder, _CONFIGURED))
 
 
 def _printed(folder: Path, after: str) -> str:

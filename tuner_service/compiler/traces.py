@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from iree.compiler import ir
@@ -10,7 +11,7 @@ from iree.compiler.dialects import iree_codegen
 
 from tuner_service.records import Entry
 
-from .dispatches import annotated
+from .dispatches import Dispatch, annotated, describe
 from .inject import CALL, REPLACED
 from .reading import ancestor, attribute, parse, walk
 from .text import MARKER
@@ -19,14 +20,22 @@ _DEFINED = re.compile(CALL.replace(MARKER, r"tuned_\w{16}"))
 
 
 def replaced(entries: Sequence[Entry], text: str) -> Counter[Entry]:
+    return sum(replaced_by_function(entries, text).values(), Counter())
+
+
+def replaced_by_function(entries: Sequence[Entry], text: str) -> dict[str, Counter[Entry]]:
     """Just after the preprocessing spec, each op that was replaced is still there, and marked."""
     marks = {REPLACED.replace(MARKER, entry.marker): entry for entry in entries}
     module = parse(text)
     functions = (op for op in module.body.operations if op.operation.name == "util.func")
     # An adapter's function stays behind, with an op that never runs.
     functions = (op for op in functions if not _DEFINED.fullmatch(_name(op.operation)))
-    ops = (op for function in functions for op in walk(function))
-    return Counter(marks[name] for op in ops for name in op.attributes if name in marks)
+    return {
+        _name(function.operation): Counter(
+            marks[name] for op in walk(function) for name in op.attributes if name in marks
+        )
+        for function in functions
+    }
 
 
 def configured(entries: Sequence[Entry], text: str) -> Counter[Entry]:
@@ -45,6 +54,27 @@ def configured(entries: Sequence[Entry], text: str) -> Counter[Entry]:
             executable, function = ancestor(op, "hal.executable"), ancestor(op, "func.func")
             found[entry] += calls[_name(executable), _name(function)]
     return found
+
+
+def main_dispatches(text: str) -> dict[str, Dispatch]:
+    """The costliest of each function that has one, from a configured module."""
+    module = parse(text)
+    roots = (describe(module, op.operation) for op in iree_codegen.get_tuner_root_ops(module))
+    ranked = sorted(filter(None, roots), key=lambda dispatch: prod(dispatch.bounds))
+    calls = {
+        (_name(ancestor(op, "util.func")), ref.value[0])
+        for function in module.body.operations
+        if function.operation.name == "util.func"
+        for op in walk(function)
+        if op.name == "stream.cmd.dispatch"
+        for ref in op.attributes["entry_points"]
+    }
+    return {
+        function: dispatch
+        for dispatch in ranked
+        for function, executable in calls
+        if executable == _name(dispatch.ancestor("hal.executable"))
+    }
 
 
 def _has_config(op: Any, entry: Entry) -> bool:

@@ -1,31 +1,33 @@
-"""Running one job on a device, for a worker or for a local command."""
+"""Running jobs on a device, for a worker or for a local command."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from tuner_service.backends.devices import Device
-from tuner_service.errors import TunerError
-from tuner_service.records import Options, Trial, Winner
+from tuner_service.records import Winner
 from tuner_service.schemas.errors import Unavailable
-from tuner_service.store import transitions, trials
-from tuner_service.store.intake import Ask
+from tuner_service.store import transitions
 from tuner_service.store.sql import Row
-from tuner_service.store.winners import DIRECT
 from tuner_service.store.workers import Worker
 from tuner_service.tuning import compiling, loop
+from tuner_service.tuning.sweep import Task, sweep
 
-from . import history, standing, submission
+from . import sharing
 from .logs import log
+from .run import Run
 from .service import Service
 
 T = TypeVar("T")
 _POLL_S = 0.5
 _LOCAL_ATTEMPTS = 3
+_STORING_S = 0.02
+"""What a job takes after its sweep."""
 
 
 class Executor:
@@ -33,23 +35,24 @@ class Executor:
         self.service, self.device, self.worker = service, device, worker
         self.stopping = threading.Event()
         """Once set, a running job is left as it is, for `liveness.sign_off` to hand back."""
+        self._held: set[str] = set()
+        self._polled = 0.0
 
     def run(self, job_id: str) -> None:
-        """Does nothing unless the job is there to be claimed."""
+        """Does nothing unless the job is there to be claimed. It may take others along."""
+        pending = [job_id]
         try:
-            while job := self.write(lambda db: self._claim(db, job_id)):
-                log("job started", job_id=job_id, key=job.problem_key, worker_id=self.worker.id)
-                (run := _Run(self, job)).to_the_end()
-                if not run.again:
-                    return
+            while pending:
+                budget_s, claimed = self.write(partial(self._claim, job_id=pending.pop()))
+                self._held, self._polled = {job.id for job, _ in claimed}, time.monotonic()
+                runs = [Run(self, job, count, shared=bool(budget_s)) for job, count in claimed]
+                if budget_s:
+                    self._together(runs, budget_s)
+                elif runs:
+                    self._alone(runs[0])
+                pending += [run.job.id for run in runs if run.again]
         except loop.Stopped:
             log("job stopped", job_id=job_id)
-
-    def _claim(self, db: sa.Connection, job_id: str) -> Row | None:
-        # A job that has moved to another target leaves its old ticket behind.
-        target = transitions.target_of(db, job_id)
-        ours = target and target.id == self.device.target.id
-        return transitions.claim(db, job_id, self.worker.id) if ours else None
 
     def write(self, change: Callable[[sa.Connection], T], *, alone: bool = True) -> T:
         """A worker outwaits the database's troubles; a person at a terminal is told of them.
@@ -69,97 +72,56 @@ class Executor:
             if self.stopping.wait(min(0.5 * attempts, 3)):
                 raise loop.Stopped
 
+    def _claim(self, db: sa.Connection, job_id: str) -> tuple[float, list[tuple[Row, int]]]:
+        """The budget that the jobs share, or 0, and each job with its count."""
+        # A job that has moved to another target leaves its old ticket behind.
+        target = transitions.target_of(db, job_id)
+        ours = target and target.id == self.device.target.id
+        if not ours or not (job := transitions.claim(db, job_id, self.worker.id)):
+            return 0, []
+        return sharing.claim_company(db, job, self.worker) or (0, [(job, 1)])
 
-class _Run:
-    def __init__(self, executor: Executor, job: Row) -> None:
-        self._executor, self._job = executor, job
-        self._target, self._worker_id = executor.device.target, executor.worker.id
-        self.again = False
-        """A request joined meanwhile that rules out what won."""
-        self._began: float | None = None
-        self._polled = time.monotonic()
-        self._held = True
-        self._seen: list[Trial] = []
-
-    def to_the_end(self) -> None:
-        executor, start = self._executor, None
-        try:
-            start = executor.write(
-                lambda db: history.load(db, self._target, self._job), alone=False
-            )
+    def _alone(self, run: Run) -> None:
+        with run.failing():
+            start, should_stop = run.load(), partial(self._should_stop, [run])
             winner = compiling.tune(
-                start.conv,
-                executor.device,
-                start.options,
-                history.for_loop(start, revalidating=self._job.kind == "revalidate"),
-                on_trial=self._record,
-                should_stop=self._should_stop,
+                start.conv, self.device, start.options, run.history(), run.record, should_stop
             )
-            if self._job.kind == "revalidate":
-                executor.service.queue.prepare()
-            if executor.write(lambda db: self._succeed(db, start, winner)):
-                log(
-                    "job succeeded",
-                    job_id=self._job.id,
-                    winner_id=winner.id,
-                    speedup=winner.speedup,
+            run.succeed(winner)
+
+    def _together(self, runs: list[Run], budget_s: float) -> None:
+        """Even a stop keeps the winners so far."""
+        ending, tasks = time.monotonic() + budget_s - _STORING_S * len(runs), {}
+        for run in runs:
+            with run.failing():
+                start, wanted = run.load(), partial(self._holds, run)
+                tasks[run] = Task(
+                    start.conv, start.options, run.count, run.history, run.record, wanted
                 )
-        except (loop.Stopped, Unavailable):
+        left_s, should_stop = ending - time.monotonic(), partial(self._should_stop, runs)
+        outcomes: Sequence[Winner | Exception | None]
+        try:
+            outcomes = sweep(list(tasks.values()), self.device, left_s, should_stop)
+        except Unavailable:
             raise
         except Exception as error:
-            if executor.stopping.is_set():
-                raise loop.Stopped from error
-            expected = isinstance(error, TunerError | OSError)
-            reason = str(error) if expected else f"internal error: {error!r}"
-            log("job failed", logging.ERROR, trace=not expected, job_id=self._job.id, error=reason)
-            executor.write(lambda db: self._fail(db, start, reason))
+            outcomes = [error] * len(tasks)
+        for run, outcome in zip(tasks, outcomes, strict=True):
+            if isinstance(outcome, Winner):
+                with run.failing():
+                    run.succeed(outcome)
+            elif not self.stopping.is_set():
+                run.fail(outcome) if outcome else run.leave_out()
 
-    @property
-    def _spent_s(self) -> float:
-        return float(self._job.spent_s) + (time.monotonic() - self._began if self._began else 0)
+    def _holds(self, run: Run) -> bool:
+        return run.job.id in self._held
 
-    def _record(self, trial: Trial) -> None:
-        # The signal that stops this process may have hit its children too: no fault of the config.
-        if trial.status == "crash" and self._executor.stopping.is_set():
-            return
-        self._seen.append(trial)
-        # From the start of the first trial: waiting for the device is not spent on the problem.
-        self._began = self._began or time.monotonic() - trial.compile_s - trial.run_s
-        job_id, spent_s = self._job.id, self._spent_s
-        self._executor.write(lambda db: trials.add(db, job_id, trial, spent_s), alone=False)
-        time_us = trial.timing and trial.timing.median_us
-        log("trial", job_id=job_id, trial_id=trial.id, status=trial.status, median_us=time_us)
-
-    def _should_stop(self) -> bool:
+    def _should_stop(self, runs: list[Run]) -> bool:
         if self._held and time.monotonic() - self._polled > _POLL_S:
             try:
-                with self._executor.service.database.read() as db:
-                    self._held = bool(transitions.held(db, self._job.id, self._worker_id))
+                with self.service.database.read() as db:
+                    self._held = {job.id for job in transitions.held_by(db, self.worker.id)}
             except Unavailable:
                 pass  # The search can go on without the database until its next trial.
             self._polled = time.monotonic()
-        return not self._held or self._executor.stopping.is_set()
-
-    def _succeed(self, db: sa.Connection, start: history.Start, winner: Winner) -> bool:
-        if not (job := transitions.held(db, self._job.id, self._worker_id)):
-            return False
-        standing.store(db, start, self._seen, winner, job.id)
-        kept = standing.kept(start, self._seen, winner)
-        knobs = kept.knobs if kept else winner.candidate.knobs
-        if start.options.winograd and not (Options(**job.options).winograd or DIRECT.admits(knobs)):
-            transitions.restart(db, job.id)
-            self.again = True
-            return False
-        verdict = standing.verdict(start, self._seen, winner) if job.kind == "revalidate" else None
-        outcome = {"winner_id": (kept or winner).id, "unsettled_id": winner.id if kept else None}
-        ended = {"verdict": verdict, "spent_s": self._spent_s}
-        transitions.end(db, job.id, self._worker_id, "succeeded", **outcome, **ended)
-        if verdict in ("broken", "overtaken"):
-            ask = Ask(start.conv, Options(job.options["budget_s"]), retune=True)
-            submission.follow_up(db, self._executor.service.queue, job.id, self._target, ask)
-        return True
-
-    def _fail(self, db: sa.Connection, start: history.Start | None, reason: str) -> None:
-        outcome = {"error": reason[: trials.MAX_MESSAGE], "spent_s": self._spent_s}
-        if transitions.end(db, self._job.id, self._worker_id, "failed", **outcome) and start:
-            standing.drop_broken(db, start, self._seen)
+        return not any(map(self._holds, runs)) or self.stopping.is_set()

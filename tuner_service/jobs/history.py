@@ -56,7 +56,9 @@ def for_loop(start: Start, *, revalidating: bool) -> History:
     """An old winner is written anew from its knobs, since IREE or the generator has changed."""
     tuned = [winner for winner in start.incumbents if winner.status == "tuned"]
     old = [winner for winner in tuned if winner.outdated or winner.target != start.target.id]
-    undecided = [f.knobs for w in start.incumbents if not w.settled for f in w.finalists]
+    finalists = [f.knobs for w in start.incumbents if not w.settled for f in w.finalists]
+    fresh = [] if revalidating else [winner.knobs for winner in tuned if winner not in old]
+    undecided = [knobs for knobs in finalists if knobs not in fresh]
     wanted = {knobs_id(knobs): knobs for knobs in (*(winner.knobs for winner in old), *undecided)}
     wanted.pop(DEFAULT.id, None)
     nearest = isolated.adapt(start.target, [(start.conv, knobs) for knobs in wanted.values()])

@@ -51,12 +51,12 @@ def local_run(
             with service.database.write() as db:
                 if isinstance(request, BatchRequest):
                     terms, name = Terms(device.target, on_queue=False), request.name
+                    total_s = request.total_budget_s
                 else:
                     terms, name = Terms(device.target, "revalidate", on_queue=False), "revalidation"
-                    asks = submission.to_revalidate(db, device.target, request)
-                batch_id = submission.create(
-                    db, service.queue, terms, asks or [], name=name, owner_id=me.id
-                )
+                    asks, total_s = submission.to_revalidate(db, device.target, request), None
+                own = {"name": name, "owner_id": me.id, "total_budget_s": total_s}
+                batch_id = submission.create(db, service.queue, terms, asks or [], **own)
             yield LocalRun(Executor(service, device, me), batch_id)
     finally:
         liveness.sign_off(service, me)

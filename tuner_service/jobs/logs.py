@@ -9,7 +9,9 @@ _logger = logging.getLogger("tuner_service")
 _logger.addHandler(logging.NullHandler())
 
 
-def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields: Any) -> None:
+def log(
+    event: str, level: int = logging.INFO, *, trace: bool | Exception = False, **fields: Any
+) -> None:
     _logger.log(level, event, extra={"fields": fields}, exc_info=trace)
 
 

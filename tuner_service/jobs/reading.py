@@ -1,7 +1,7 @@
 """From a request's problems and text to what the store takes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tuner_service import importers
@@ -9,6 +9,7 @@ from tuner_service.errors import InputError
 from tuner_service.problem import Conv
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Options
+from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.schemas.errors import BadInput
 from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import (
@@ -45,6 +46,7 @@ def read_batch(request: BatchRequest, text: importers.Reading | None = None) -> 
     if request.problems is None and request.text is None:
         raise InputError("problems: give `problems` or `text`")
     _check_strategy(request)
+    _check_budget(request, request)
     read = Read()
     for index, data in enumerate(request.problems or ()):
         try:
@@ -61,6 +63,10 @@ def read_batch(request: BatchRequest, text: importers.Reading | None = None) -> 
         raise InputError("split_k: applies to wgrad problems, and there is none")
     if not 0 < len(read.asks) <= MAX_PROBLEMS:
         raise InputError(f"problems: a batch takes 1 to {MAX_PROBLEMS}, not {len(read.asks)}")
+    if request.total_budget_s:
+        # A job's own budget then says what it may be taken to have had.
+        each_s = min(request.total_budget_s / len(read.asks), MAX_BUDGET_S)
+        read.asks = [replace(a, options=replace(a.options, budget_s=each_s)) for a in read.asks]
     return read
 
 
@@ -76,6 +82,7 @@ def _add_text(reading: importers.Reading, request: BatchRequest, read: Read) -> 
 def _ask(item: BatchItem, request: BatchRequest) -> Ask:
     conv = _conv(item.problem)
     _check_strategy(item)
+    _check_budget(item, request)
     given = {
         name: value
         for search in (request, item)
@@ -91,6 +98,11 @@ def _ask(item: BatchItem, request: BatchRequest) -> Ask:
 def _check_strategy(search: Search) -> None:
     if search.strategy is not None and search.strategy not in STRATEGIES:
         raise InputError(f"strategy: {search.strategy!r} is unknown; use {', '.join(STRATEGIES)}")
+
+
+def _check_budget(search: Search, request: BatchRequest) -> None:
+    if search.budget_s and request.total_budget_s:
+        raise InputError("budget_s: give either that or `total_budget_s`")
 
 
 def _conv(data: Any) -> Conv:

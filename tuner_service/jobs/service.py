@@ -53,8 +53,9 @@ class Service:
     ) -> BatchView:
         """`text` is the request's, if it has been read already."""
         read = read_batch(request, text)
-        # Left out, `winograd` is no part of the digest, as in those that are stored.
-        given = {name: value for name, value in request if (name, value) != ("winograd", None)}
+        # Left out, the newer fields are no part of the digest, as in those that are stored.
+        unset = ("winograd", None), ("total_budget_s", None)
+        given = {name: value for name, value in request if (name, value) not in unset}
         body = json.dumps(given, sort_keys=True, default=repr) if idempotency_key else ""
         digest = likeness.digest(body)
         with self._admitting() as db:
@@ -63,9 +64,8 @@ class Service:
                 target = targets.resolve_or_await(db, request.target)
                 terms = Terms(target, priority=request.priority)
                 once = {"idempotency_key": idempotency_key or None, "request_digest": digest}
-                batch_id = submission.create(
-                    db, self.queue, terms, read.asks, name=request.name, **once
-                )
+                own = {"name": request.name, "total_budget_s": request.total_budget_s}
+                batch_id = submission.create(db, self.queue, terms, read.asks, **own, **once)
         batch = self.batch(batch_id)
         batch.skipped, batch.warnings = read.skipped, read.warnings
         if batch.waiting_for_worker and not (bare := self.target(batch.target)).model:

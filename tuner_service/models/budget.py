@@ -1,28 +1,43 @@
-"""Shares one budget among a model's layers."""
+"""Shares the time between the problems that come first and those that only a spec needs."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable
+from dataclasses import replace
 
-LEAST_S = 5.0
-"""Below this a job measures little more than the default."""
-OVERHEAD_S = 0.7
-"""Of a job, beyond its budget."""
-_FIRST_PASS = 0.35
+from tuner_service.listener import Listener
+from tuner_service.schemas.requests import MAX_TOTAL_BUDGET_S
+
+from .work import Work
+
+_LATER_SHARE = 0.2
+_ENDING_SHARE, _ENDING_S = 0.05, 3.0
+"""Kept for the command's own start and end: the smaller of the two."""
+_LEAST_S = 1.0
+
+Run = Callable[[Work, float | None], Work]
+"""Tunes within a total budget, or else each problem in its own. Returns what was not reached."""
 
 
-def first_pass(total_s: float, flops: Mapping[str, float]) -> dict[str, float]:
-    """An equal look at each layer, or at the largest if the time does not reach them all."""
-    each = max(_FIRST_PASS * total_s / len(flops), LEAST_S)
-    reached = max(int(total_s // (each + OVERHEAD_S)), 1)
-    largest = sorted(flops, key=lambda key: -flops[key])[:reached]
-    return {key: min(each, total_s) for key in flops if key in largest}
+def spend(first: Work, later: Work, deadline: float | None, run: Run, listener: Listener) -> None:
+    """`deadline` is on the monotonic clock."""
+    if not deadline:
+        brief = [(item, replace(o, budget_s=_LATER_SHARE * o.budget_s)) for item, o in later]
+        run([*first, *brief], None)
+        return
+    deadline -= min(_ENDING_SHARE * (deadline - time.monotonic()), _ENDING_S)
+
+    def left_s() -> float:
+        return min(deadline - time.monotonic(), MAX_TOTAL_BUDGET_S)
+
+    missed = run(first, max(left_s() * (1 - _LATER_SHARE * bool(later)), _LEAST_S))
+    if missed and later and left_s() > _LEAST_S:
+        once = [(item, replace(o, max_trials=int(o.max_trials != 0))) for item, o in missed]
+        missed = run(once, left_s())
+    if missed:
+        listener.warn(f"the budget reaches only {_part(first, missed)} problems")
+    if later and (missed := run(later, left_s()) if left_s() > _LEAST_S else later):
+        listener.note(f"For `tuner spec`, the budget reaches {_part(later, missed)} convolutions.")
 
 
-def second_pass(left_s: float, times: Mapping[str, float]) -> dict[str, float]:
-    """In proportion to the time that each layer still takes in the model."""
-    keys = sorted(times, key=lambda key: -times[key])
-    while keys:
-        rate = (left_s - OVERHEAD_S * len(keys)) / sum(times[key] for key in keys)
-        if rate * times[keys[-1]] >= LEAST_S:
-            return {key: rate * times[key] for key in keys}
-        keys.pop()
-    return {}
+def _part(work: Work, missed: Work) -> str:
+    return f"the largest {len(work) - len(missed)} of {len(work)}"

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -16,12 +16,11 @@ from tuner_service.files import check_writable
 from tuner_service.importers import Item
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage, OnProgress
-from tuner_service.records import Options, Target, Winner
-from tuner_service.records.options import MAX_BUDGET_S
-from tuner_service.schemas.jobs import JobView
+from tuner_service.records import Entry, Options, Target, Winner
+from tuner_service.schemas.jobs import NOT_REACHED, JobView
 from tuner_service.schemas.requests import BatchRequest
 
-from . import budget as budgeting
+from .budget import spend
 from .sources import Source, flags_for, problems_of
 from .spec_files import write_spec
 from .winners import look_up
@@ -43,8 +42,10 @@ class Tuned:
     """In the order of the problems."""
     interrupted: bool
     compile_flags: list[str] = field(default_factory=list)
-    """For stock `iree-compile`, with all the winners. Empty if there is none."""
+    """For stock `iree-compile`, with the winners for the sources' own ops. Empty without one."""
     warnings: list[str] = field(default_factory=list)
+    entries: Sequence[Entry] = ()
+    """Those of `compile_flags`."""
 
     @property
     def winners(self) -> list[Winner]:
@@ -58,7 +59,8 @@ class Tuned:
 
     def flags_by_key(self, *, shared: bool) -> dict[str, list[str]]:
         """Of a spec of its own, unless it may be `shared` and no other has taken its root ops."""
-        whole, alone = set(best_entries(self.winners)), len(self.winners) == 1
+        whole = set(self.entries)
+        alone = len(self.winners) == 1 and self.compile_flags
 
         def flags(result: Result, winner: Winner) -> list[str]:
             own = winner.candidate.entries
@@ -114,18 +116,31 @@ def tune_model(
     with closing(connect()) as connection:
         site = connection.site(target, device, user.of_target, listener)
         items = problems_of(sources, lambda: site.target, user, dims or {}, skip_invalid, listener)
+        batches: list[Tuned] = []
 
-        def run(work: Work, again: bool | None) -> Tuned:
-            request = batch_request(work, retune=again, name=name)
-            return _run(connection, site, request, [item for item, _ in work], winograd)
+        def run(work: Work, total_s: float | None) -> Work:
+            again = retune_of(retune, budget)
+            request = batch_request(work, retune=again, name=name, total_budget_s=total_s)
+            batches.append(_run(connection, site, request, [item for item, _ in work], winograd))
+            if batches[-1].interrupted:
+                raise KeyboardInterrupt
+            pairs = zip(work, batches[-1].results, strict=True)
+            return [each for each, result in pairs if result.job.error == NOT_REACHED]
 
-        work = work_of(items, options)
-        if total_budget is None:
-            tuned = run(work, retune_of(retune, budget))
-        else:
-            tuned = _within(started + total_budget, work, retune, run, listener)
-    written = write_spec(tuned.spec_of(tuned.results), path) if tuned.winners else []
-    tuned = replace(tuned, compile_flags=written, warnings=listener.warnings)
+        try:
+            deadline = total_budget and started + total_budget
+            spend(work_of(items, options), [], deadline, run, listener)
+        except KeyboardInterrupt:
+            if not batches:
+                raise
+            batches[-1] = replace(batches[-1], interrupted=True)
+    latest = {each.job.key: each for batch in batches for each in batch.results}
+    reached = [each for each in latest.values() if each.job.error != NOT_REACHED]
+    tuned = replace(batches[-1], results=reached)
+    own = [each for each in reached if each.winner]
+    spec = tuned.spec_of(own)
+    written = write_spec(spec, path) if own else []
+    tuned = replace(tuned, compile_flags=written, warnings=listener.warnings, entries=spec.entries)
     if tuned.interrupted:
         raise Interrupted(tuned)
     return tuned
@@ -148,37 +163,3 @@ def _run(
 
     results = [Result(item, job := jobs[item.conv.key], winner_of(job)) for item in items]
     return Tuned(target, results, interrupted)
-
-
-def _within(
-    deadline: float,
-    work: Work,
-    retune: bool,
-    run: Callable[[Work, bool], Tuned],
-    listener: Listener,
-) -> Tuned:
-    """A short pass over all layers, then the rest of the time where the model's time goes."""
-
-    def with_budgets(seconds: Mapping[str, float]) -> list[tuple[Item, Options]]:
-        return [
-            (item, replace(options, budget_s=min(seconds[item.conv.key], MAX_BUDGET_S)))
-            for item, options in work
-            if item.conv.key in seconds
-        ]
-
-    flops = {item.conv.key: item.count * item.conv.flops for item, _ in work}
-    shares = budgeting.first_pass(max(deadline - time.monotonic(), 1), flops)
-    if len(shares) < len(work):
-        listener.warn(f"the budget reaches only the largest {len(shares)} of {len(work)} problems")
-    first = run(with_budgets(shares), retune)
-    times = {
-        result.job.key: result.item.count * result.winner.best.median_us
-        for result in first.results
-        if result.winner and not result.job.cached
-    }
-    shares = budgeting.second_pass(deadline - time.monotonic(), times)
-    if first.interrupted or not shares:
-        return first
-    second = run(with_budgets(shares), True)
-    later = {result.job.key: result for result in second.results if result.winner}
-    return replace(second, results=[later.get(each.job.key, each) for each in first.results])

@@ -45,8 +45,9 @@ def name_of(sources: Sequence[str | os.PathLike[str]]) -> str | None:
 def batch_request(work: Work, **fields: Any) -> BatchRequest:
     if len(work) > MAX_PROBLEMS:
         raise InputError(f"a batch takes at most {MAX_PROBLEMS} problems, not {len(work)}")
+    shared = {"budget_s": None} if fields.get("total_budget_s") else {}
     problems = [
-        {"problem": item.conv.to_json(), "count": item.count, **asdict(options)}
+        {"problem": item.conv.to_json(), "count": item.count, **asdict(options), **shared}
         for item, options in work
     ]
     return validated(BatchRequest, problems=problems, **fields)

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from typing import Any
 
 from .candidate import Candidate
 from .outcome import Trial, TrialStatus
@@ -24,9 +25,15 @@ class Module:
     """How often one call runs each dispatch."""
     resources: dict[str, int] = field(default_factory=dict)
     function: str = "main"
-    """Any other name means that the file also holds other problems' functions."""
     parameters: dict[str, int] = field(default_factory=dict)
     """The size in bytes of each that the file loads, be it for another function."""
+    default_config: dict[str, Any] = field(default_factory=dict)
+    """`Space.default_config`, where the default's own compile has shown it."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the file also holds other problems' functions."""
+        return self.function != "main"
 
     def trial(self, status: TrialStatus, message: str = "") -> Trial:
         return Trial(

@@ -20,7 +20,7 @@ from .cases import Case, encode, make_case
 from .estimate import Series
 from .machine import Machine, Program
 from .stopwatch import Sample
-from .timing import Contestant, Trials, race
+from .timing import Contestant, Ration, Trials, race
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,18 @@ class Bench:
         return data.trials.time(contestant, first, best_us / 1e6)
 
     def race(
-        self, conv: Conv, modules: list[Module], least_s: float, most_s: float
+        self,
+        conv: Conv,
+        modules: list[Module],
+        least_s: float,
+        most_s: float,
+        ration: Ration | None,
     ) -> list[Series]:
         """The first is the baseline."""
         data = self._integers(conv)
         result = self._machine.upload(data.case.poison, conv.output_dtype)
         field = [Contestant(self._bound(m, data, result).sample, m.repeat) for m in modules]
-        return race(field, least_s, most_s)
+        return race(field, least_s, most_s, ration)
 
     def verify(self, conv: Conv, module: Module) -> float | str:
         """Its largest error on real-valued data, or what is wrong."""

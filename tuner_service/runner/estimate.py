@@ -43,14 +43,14 @@ class Series:
 
     @property
     def is_clean(self) -> bool:
-        return all(any(not sample.disturbed for sample in part) for part in self.parts)
+        return all(any(not sample.disturbed for sample in part) for part in self.parts if part)
 
 
 def speedups(baseline: Series, challenger: Series) -> list[float]:
-    """One for each stretch of the race."""
+    """One for each stretch of the race in which the baseline ran."""
     scale = challenger.repeat / baseline.repeat
     pairs = zip(baseline.parts, challenger.parts, strict=True)
-    return [scale * _quiet(before) / _quiet(after) for before, after in pairs]
+    return [scale * _quiet(before) / _quiet(after) for before, after in pairs if before]
 
 
 def beats(baseline: Series, challenger: Series) -> bool:

@@ -26,9 +26,10 @@ class Preloaders:
 
     def open(self) -> None:
         """Once the timing's own child has the device, which may admit only one process."""
-        for runner in self._all:
-            self._idle.put(runner)
-        self._usable = bool(self._all)
+        if self._idle.empty():
+            for runner in self._all:
+                self._idle.put(runner)
+            self._usable = bool(self._all)
 
     def load(self, module: Module) -> None:
         """What fails here fails again in the trial, which reports it."""

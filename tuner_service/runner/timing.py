@@ -37,6 +37,21 @@ class Contestant:
         return self.call(max(1, min(int(SAMPLE_S / max(self.call_s, 1e-9)), 1000)))
 
 
+@dataclass(frozen=True)
+class Ration:
+    """For a baseline whose calls are too dear to make in every round."""
+
+    known_s: float
+    """The time of a call, from its trial."""
+    calls: int
+    """The most that may be made to confirm it."""
+
+    def wants_call(self, series: Series) -> bool:
+        times = sorted(sample.seconds for sample in series.samples)
+        confirmed = len(times) > 1 and times[1] < _SLOW_HOST * times[0]
+        return len(times) <= self.calls and not confirmed
+
+
 class Trials:
     """Times one kernel after another. The best so far is the control, and takes turns with each."""
 
@@ -70,7 +85,9 @@ class Trials:
         return ours.timing(slowdown)
 
 
-def race(field: Sequence[Contestant], least_s: float, most_s: float = 0) -> list[Series]:
+def race(
+    field: Sequence[Contestant], least_s: float, most_s: float = 0, ration: Ration | None = None
+) -> list[Series]:
     """In turns, with a rotating start, so that drift and noise hit all alike.
 
     After `least_s` it goes on, up to `most_s`, until the fastest one's speedup over the first is
@@ -79,12 +96,17 @@ def race(field: Sequence[Contestant], least_s: float, most_s: float = 0) -> list
     started = time.monotonic()
     results = [Series(contestant.repeat) for contestant in field]
     for contestant, series in zip(field, results, strict=True):
-        if (warm_up := contestant.call()).seconds > _VERY_LONG_CALL_S:
+        if ration and contestant is field[0]:
+            series.samples.append(Sample(ration.known_s))
+        elif (warm_up := contestant.call()).seconds > _VERY_LONG_CALL_S:
             series.samples.append(warm_up)
     turn, next_look_s = 0, least_s
     while True:
         for i in ((turn + place) % len(field) for place in range(len(field))):
-            if turn >= _MIN_ROUNDS or not _is_costly_loser(results[i], results):
+            if ration and i == 0:
+                if turn % 2 and ration.wants_call(results[0]):
+                    results[0].samples.append(field[0].call())
+            elif turn >= _MIN_ROUNDS or not _is_costly_loser(results[i], results):
                 results[i].samples.append(field[i].sample())
         turn, elapsed_s = turn + 1, time.monotonic() - started
         if turn >= _MIN_ROUNDS and elapsed_s >= next_look_s:

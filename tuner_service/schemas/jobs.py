@@ -12,6 +12,8 @@ from .winners import WinnerView
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 LIVE = ("queued", "running")
+NOT_REACHED = "the batch's total budget did not reach it"
+"""The `error` of such a job, which is cancelled."""
 Kind = Literal["tune", "revalidate", "import"]
 Verdict = Literal["kept", "broken", "overtaken"]
 
@@ -96,6 +98,7 @@ class BatchSummary(Answer):
     waiting_for_worker: bool
     follow_up: str | None = Field(description="The batch that tunes what a revalidation lost")
     created_at: datetime
+    total_budget_s: float | None = Field(default=None, description="If its jobs share one")
 
 
 class BadLine(Answer):

@@ -12,6 +12,7 @@ from .winners import Accept
 
 MAX_PROBLEMS = 10_000
 MAX_PRIORITY = 1000
+MAX_TOTAL_BUDGET_S = MAX_PROBLEMS * MAX_BUDGET_S
 EXAMPLE = {
     "in_channels": 64,
     "out_channels": 64,
@@ -77,6 +78,13 @@ class BatchRequest(Search):
         default=None, max_length=MAX_PROBLEMS
     )
     text: Text | None = Field(default=None, description="Commands, HLO, JSON or CSV")
+    total_budget_s: float | None = Field(
+        default=None,
+        gt=0,
+        le=MAX_TOTAL_BUDGET_S,
+        strict=True,
+        description="Instead of `budget_s`: seconds for all problems, which are tuned together",
+    )
     skip_invalid: bool = False
     target: TargetName = None
     name: Name | None = None

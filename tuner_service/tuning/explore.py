@@ -18,12 +18,12 @@ class Exploration:
     def __init__(self, session: Session, strategy: Strategy, until_s: float, most: float) -> None:
         self._session, self._space, self._strategy = session, session.space, strategy
         self._until_s, self._left = until_s, most
-        self._exclusive = session.device.found.uses_cpu
+        self._exclusive = session.shop.device.found.uses_cpu
         self._compiling: dict[Future[Module | Trial], int] = {}
         self._ready: list[tuple[int, Module]] = []
         self._spillers: list[tuple[int, Module]] = []
         self._measuring: dict[Future[tuple[Trial, Module]], tuple[int, Runner]] = {}
-        self._idle = list(session.runners)
+        self._idle = list(session.shop.runners)
 
     def run(self) -> None:
         while True:
@@ -32,7 +32,7 @@ class Exploration:
             self._start_spillers()
             if not (self._compiling or self._measuring):
                 return
-            for future in self._session.first_done([*self._compiling, *self._measuring]):
+            for future in self._session.shop.first_done([*self._compiling, *self._measuring]):
                 if future in self._compiling:
                     self._compiled(self._compiling.pop(future), future.result())
                 else:
@@ -42,13 +42,15 @@ class Exploration:
 
     @property
     def _in_time(self) -> bool:
-        return self._session.elapsed_s < self._until_s
+        return self._session.shop.elapsed_s < self._until_s
 
     def _start_compiling(self) -> None:
         session = self._session
         if self._exclusive and (self._compiling or self._measuring):
             return
-        room = _BATCH_PER_COMPILER * session.compilers - len(self._compiling) - len(self._ready)
+        room = (
+            _BATCH_PER_COMPILER * session.shop.compilers - len(self._compiling) - len(self._ready)
+        )
         for _ in range(room):
             if not self._left or not self._in_time or self._strategy.converged:
                 return
@@ -56,14 +58,14 @@ class Exploration:
                 return
             self._left -= 1
             candidate = self._space.candidate(self._space.points[index])
-            future = session.compile(candidate, session.compile_timeout_s, self._until_s)
-            self._compiling[future] = index
+            limits = {"timeout_s": session.compile_timeout_s, "give_up_at_s": self._until_s}
+            self._compiling[session.compile(candidate, **limits)] = index
 
     def _start_measuring(self) -> None:
         if self._exclusive and self._compiling:
             return
         # What is already compiled is worth a short overrun.
-        if self._session.elapsed_s > 1.03 * self._until_s + 1:
+        if self._session.shop.elapsed_s > 1.03 * self._until_s + 1:
             self._ready.clear()
         while self._ready and self._idle:
             index, module = self._ready.pop(0)

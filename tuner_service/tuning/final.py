@@ -9,6 +9,7 @@ from tuner_service.errors import TunerError
 from tuner_service.records import Evidence, Finalist, Module, Trial, Winner
 from tuner_service.runner.estimate import Series, beats, is_settled
 from tuner_service.runner.runner import RunError
+from tuner_service.runner.timing import Ration
 
 from .baseline import Baseline
 from .repeats import fitting_repeat, is_far_off
@@ -23,6 +24,8 @@ class Share:
 
     least_s: float
     most_s: float
+    baseline_calls: int | None = None
+    """For a slow baseline that is far behind: the most, beside the call of its trial."""
 
 
 def run_final(
@@ -30,7 +33,7 @@ def run_final(
 ) -> Winner:
     """Every module given has passed its trial. One that fails here becomes a trial again."""
     field = [_refitted(session, module) for module in (baseline.module, *finalists)]
-    while not (results := _race(session, field, share)):
+    while not (results := _race(session, baseline, field, share)):
         field[1:] = _without_culprit(session, field[1:])
     base, *ranked = zip(field, results, strict=True)
     ranked.sort(key=lambda pair: pair[1].seconds)
@@ -43,9 +46,12 @@ def run_final(
         else:
             module, best, error, settled = challenger, series, checked, is_settled(base[1], series)
             break
+    if error is None:
+        error = _verified(session, module)
     # A call's own cost weighs on a baseline whose dispatches could not be repeated.
     settled = settled and not (module.repeat > 1 and is_far_off(base[0].repeat, base[1].seconds))
-    candidate, default_config = module.candidate, session.space.default_config
+    candidate = module.candidate
+    default_config = baseline.module.default_config or session.space.default_config
     markers = tuple(entry.marker for entry in candidate.entries)
     return Winner(
         "tuned" if markers else "default_wins",
@@ -61,20 +67,32 @@ def run_final(
     )
 
 
+def _verified(session: Session, baseline: Module) -> float:
+    if isinstance(checked := session.verify(baseline), Trial):
+        session.record(checked)
+        raise TunerError(f"nothing beat IREE's default, and that failed {checked.message}")
+    return checked
+
+
 def _refitted(session: Session, module: Module) -> Module:
     """Built again if its calls turned out much shorter or longer than a sample."""
     trial = session.twin(module)
     seconds = trial.timing.median_us / 1e6 if trial and trial.timing else math.inf
     if not session.repeats(module) or not is_far_off(module.repeat, seconds):
         return module
-    built = session.result(session.compile(module.candidate, repeat=fitting_repeat(seconds)))
+    built = session.shop.result(session.compile(module.candidate, repeat=fitting_repeat(seconds)))
     return built if isinstance(built, Module) else module
 
 
-def _race(session: Session, field: list[Module], share: Share) -> list[Series] | None:
+def _race(
+    session: Session, baseline: Baseline, field: list[Module], share: Share
+) -> list[Series] | None:
     """None if a finalist brought it down."""
     timeout_s = 2 * share.most_s + _CALLS_PER_CONTESTANT * session.run_timeout_s * len(field)
-    terms = session.conv, field, share.least_s, share.most_s
+    ration = None
+    if share.baseline_calls is not None and field[0] is baseline.module:
+        ration = Ration(baseline.call_s, share.baseline_calls)
+    terms = session.conv, field, share.least_s, share.most_s, ration
     try:
         return list(session.call("race", *terms, timeout_s=timeout_s))
     except RunError as error:
@@ -87,7 +105,7 @@ def _without_culprit(session: Session, finalists: Sequence[Module]) -> list[Modu
     """Tries each alone. If none fails again, the last one goes, so that the retries end."""
     sound = []
     for module in finalists:
-        trial, _ = session.result(session.measure(session.runners[0], module))
+        trial, _ = session.trial(module)
         if trial.timing:
             sound.append(module)
         else:

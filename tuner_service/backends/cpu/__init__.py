@@ -1,6 +1,7 @@
 """CPUs: generated kernels, and IREE's own pipelines beside them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
@@ -27,6 +28,12 @@ def _operation(
     return definitions(op, inputs, result, target)
 
 
+def _describe(dispatch: Any) -> dict[str, Any]:
+    from .attributes import describe
+
+    return describe(dispatch.default_lowering, dispatch.default_translation)
+
+
 def _caveat(knobs: Knobs) -> str:
     # Integers have no NaN, and their sums are exact either way.
     if Pins(winograd=False).admits(knobs) or "instruction" in knobs:
@@ -48,6 +55,7 @@ CPU = BackEnd(
     space=_space,
     generator=1,
     operation=_operation,
+    describe=_describe,
     caveat=_caveat,
     on_device=on_device,
 )
