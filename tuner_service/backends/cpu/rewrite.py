@@ -1,5 +1,6 @@
 """A preprocessing entry that replaces one root op, and its padding, with generated dispatches."""
 
+from functools import partial
 from math import prod
 
 from tuner_service.compiler.emit.tensors import Tensor
@@ -19,6 +20,18 @@ def rewrite_entry(root: Root, tiling: Tiling) -> Entry:
     return inject(root, _Replacement(root, tiling).definitions)
 
 
+def started(out: Replacement, sums: Tensor, start: Tensor) -> Tensor:
+    """With a root op's initial sums added."""
+    terms = [(each, range(len(start.shape))) for each in (sums, start)]
+    return out.map(terms, out.empty(start.shape, start.dtype), partial(_add, out, start.dtype))
+
+
+def _add(out: Replacement, dtype: str, one: str, other: str, *_: str) -> str:
+    # The flag lets a start of zeros fold away.
+    flag = " fastmath<nsz>" if dtype == "f32" else ""
+    return out.op(f"{arithmetic('add', dtype)} {one}, {other}{flag} : {dtype}")
+
+
 class _Replacement(Replacement):
     """Ordinary ops follow the kernel where they can, so that IREE fuses an epilogue into them."""
 
@@ -27,14 +40,7 @@ class _Replacement(Replacement):
         self._root, self._tiling, self._wide = root, tiling, root.accumulator
         x, w, start = operands_of(root)
         with self.function((x, w, start), start):
-            terms = [(each, range(len(start.shape))) for each in (self._sums(x, w), start)]
-            self.give(self.map(terms, self.empty(start.shape, self._wide), self._add))
-
-    def _add(self, one: str, other: str, *_: str) -> str:
-        wide = self._wide
-        # The flag lets a start of zeros fold away.
-        flag = " fastmath<nsz>" if wide == "f32" else ""
-        return self.op(f"{arithmetic('add', wide)} {one}, {other}{flag} : {wide}")
+            self.give(started(self, self._sums(x, w), start))
 
     def _sums(self, x: Tensor, w: Tensor) -> Tensor:
         tiling, shape = self._tiling, self._root.shapes[2]
@@ -60,7 +66,9 @@ class _Replacement(Replacement):
         if tiling.split_k == 1:
             return self.dispatch("multiply", kernel, inputs, shape, self._wide)
         parts = self.dispatch("multiply", kernel, inputs, (tiling.split_k, sizes[2]), self._wide)
-        total = self.map([(parts, [1, 0])], self.zeros(sizes[2:], wide), self._add, 1)
+        total = self.map(
+            [(parts, [1, 0])], self.zeros(sizes[2:], wide), partial(_add, self, wide), 1
+        )
         return self.reshape(total, shape)
 
     def _copy(self, name: str, copy: Copy, source: Tensor, shape: tuple[int, ...]) -> Tensor:

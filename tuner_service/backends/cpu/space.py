@@ -19,6 +19,8 @@ from .tilings import Tilings
 from .whole import family
 
 _SPLITS = (1, 2, 4, 8, 16)
+_EARLY = 3
+"""Where either family of kernels may win, so many of each take turns at the start."""
 _NATIVE_RANK = 9
 """IREE's own pipelines seldom win, so one of their points goes early and the rest go last."""
 
@@ -30,7 +32,10 @@ class CpuSpace:
         self._conv, self._target, self._whole = conv, target, family.Family(conv, target, pins)
         self.points = self._whole.points
         if not self._whole.suffices:
-            self.points = self._per_root(pins) + self.points
+            others, first = self._per_root(pins), self.points[:_EARLY]
+            mixed = [each for pair in zip(others, first, strict=False) for each in pair]
+            shared = len(mixed) // 2
+            self.points = mixed + others[shared:] + self.points[shared:]
 
     @cached_property
     def _main(self) -> Dispatch | None:

@@ -47,7 +47,7 @@ def _fields(rng, kind):
         "filter_ops": rng.sample(STEPS, rng.choice([0, 0, 0, 1])),
     }
     groups, each = rng.choice([2, 3, 17, 32]), rng.choice([4, 8, 12])
-    first = rng.choice([["input_layout"], ["input_layout"], ["output_layout"]])
+    first = rng.sample(["input_layout", "output_layout"], rng.randint(1, 2))
     flat = {"stride": 1, "dilation": 1}
     return (
         fields

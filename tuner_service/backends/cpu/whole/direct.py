@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from ..vector_ir import vector
+from .finishing import Corner, finish
 from .layer import Layer, Strides
 from .numbers import Floats
 from .packing import packed_shape
 from .program import Index
 from .staging import Stage
-from .tile import LINE, Run, Tile, fetched, merged
+from .tile import Run, Tile, fetched, merged
 
 _SMALL_FILTER = 8192
 """Elements. Such a one needs no prefetching."""
@@ -131,70 +131,9 @@ class Direct:
 
                 def compute(rows: int) -> None:
                     vectors = -(-outputs * self.fold // self.lanes)
-                    self._fetch_result(out, y, rows, outputs)
                     sums = tile.sums(out, rows, vectors, x, panel * size, following + share)
-                    self._finish(out, sums, y, channel, outputs, first)
+                    finish(out, sums, self.fold, outputs, Corner(y, channel, first))
 
                 out.ragged(left + pixel, across.positions, self.rows, compute)
 
         out.ragged(column * self.width, layer.outputs, self.width, block)
-
-    def _fetch_result(self, out: Floats, y: Index, rows: int, outputs: int) -> None:
-        """Its lines arrive while the tile is summed."""
-        apart = self.layer.across.phases * self.layer.y.pixel
-        if self.layer.y.channel == 1 and apart > outputs >= LINE:
-            for buffer in (out.y, *out.residuals):
-                for row in range(rows):
-                    for line in range(0, outputs, LINE):
-                        out.prefetch(buffer, y + row * apart + line)
-
-    def _finish(
-        self,
-        out: Floats,
-        sums: list[list[str]],
-        y: Index,
-        channel: Index,
-        outputs: int,
-        first: Index,
-    ) -> None:
-        layer, across, lanes = self.layer, self.layer.across, self.lanes
-
-        def write(row: Index, totals: list[str], may_be_outside: bool) -> None:
-            beyond = may_be_outside and across.size % across.phases
-            pixel = row * across.phases
-            with out.when(out.inside((first + pixel, across.size)) if beyond else None):
-                start = 0
-                for total, size in _folded(out, totals, self.fold):
-                    if (count := min(size, outputs - start)) < size:
-                        total = out.pick(total, vector(size, out.dtype), range(count))
-                    out.write(total, y + layer.y.at(0, 0, pixel, start), channel + start, count)
-                    start += size
-
-        if layer.y.channel == 1 and not any(step.is_activation for step in layer.conv.epilogue):
-            for i, totals in enumerate(sums):
-                write(i, totals, i == len(sums) - 1)
-            return
-        # A long epilogue wants the registers, and as a loop it compiles sooner.
-        step = self.vectors * lanes
-        kept = out.stack(self.rows * step, out.dtype)
-        for i, totals in enumerate(sums):
-            for j, total in enumerate(totals):
-                out.put(total, kept, i * step + j * lanes, lanes)
-        with out.each(0, len(sums)) as row:
-            places = range(0, len(sums[0]) * lanes, lanes)
-            write(row, [out.get(kept, row * step + at, lanes) for at in places], True)
-
-
-def _folded(out: Floats, totals: list[str], fold: int) -> list[tuple[str, int]]:
-    """Sums each `fold` neighbouring lanes. Gives the vectors that are left, and their lanes."""
-    parts = [(total, out.lanes) for total in totals]
-    for _ in range(fold.bit_length() - 1):
-        halved = []
-        while parts:
-            value, lanes = parts.pop(0)
-            other = parts.pop(0)[0] if parts and parts[0][1] == lanes == out.lanes else ""
-            kind, both = vector(lanes, out.dtype), lanes * (2 if other else 1)
-            even, odd = (out.pick(value, kind, range(i, both, 2), other) for i in (0, 1))
-            halved.append((out.plus(even, odd, both // 2), both // 2))
-        parts = halved
-    return parts

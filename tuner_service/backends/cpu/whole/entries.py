@@ -1,18 +1,20 @@
-"""The entry that replaces a layer with its kernel's dispatches."""
+"""The entries that put a kernel's dispatches in the place of a layer, or of one root op."""
 
 from collections.abc import Sequence
-from math import prod
 
 from tuner_service.compiler.emit.steps import apply_steps
 from tuner_service.compiler.emit.tensors import Tensor
-from tuner_service.compiler.inject import Replacement
+from tuner_service.compiler.inject import Replacement, inject, operands_of
+from tuner_service.compiler.root import Root
 from tuner_service.compiler.whole import arguments_of, result_of, whole_entry
 from tuner_service.records import Entry
 
+from ..rewrite import started
 from .depthwise import Depthwise
 from .direct import Direct
 from .numbers import Floats
-from .packing import packed_shape, packing_kernel
+from .packing import packing_kernel
+from .repacking import repacking_kernel
 from .winograd import Winograd
 
 Design = Direct | Depthwise | Winograd
@@ -25,34 +27,42 @@ def entry(design: Design) -> Entry:
     before, between = (sum(bool(s.tensor) for s in each.steps) for each in conv.operands[:2])
     with out.function(arguments, result):
         w = _packed(out, design, apply_steps(out, conv.operands[1], w, iter(extras[before:])))
-        steps, source = [*extras[:before], *extras[before + between :]], 0
-        if isinstance(design, Winograd) and (source := design.transformed):
-            x = _transformed(out, design, x, steps[:before])
-        kernel = Floats(design.layer, design.lanes, w.shape[0], design.scratch, source)
-        design.write(kernel)
-        out.give(
-            out.dispatch(
-                "layer", kernel, [x, w, *steps], result.shape, result.dtype, scratch=design.scratch
-            )
-        )
+        out.give(_layer(out, design, [x, w, *extras[:before]], extras[before + between :], result))
     return whole_entry(conv, out.definitions)
 
 
+def root_entry(root: Root, design: Design) -> Entry:
+    """The filter may change from call to call."""
+    out, (x, w, start) = Replacement(), operands_of(root)
+    with out.function((x, w, start), start):
+        sums = _layer(out, design, [x, _packed(out, design, w)], [], start)
+        out.give(started(out, sums, start))
+    return inject(root, out.definitions)
+
+
+def _layer(
+    out: Replacement, design: Design, read: Sequence[Tensor], after: Sequence[Tensor], y: Tensor
+) -> Tensor:
+    """`read` are the source, the packed filter and the tensors of the source's steps."""
+    (x, w, *before), source = read, 0
+    if isinstance(design, Winograd) and (source := design.transformed):
+        design.write_transform(kernel := Floats(design.layer, design.lanes, 0, source))
+        x = out.dispatch("transform_input", kernel, [x, *before], [source], kernel.dtype)
+    design.write(kernel := Floats(design.layer, design.lanes, w.shape[0], design.scratch, source))
+    inputs = [x, w, *before, *after]
+    return out.dispatch("layer", kernel, inputs, y.shape, y.dtype, scratch=design.scratch)
+
+
 def _packed(out: Replacement, design: Design, w: Tensor) -> Tensor:
+    layer, once = design.layer, design.layer.conv.constant_filter
     width = design.lanes if isinstance(design, Depthwise) else design.width
-    panels = design.layer, width, design.fold if isinstance(design, Direct) else 1
-    size = prod(packed_shape(*panels))
-    w = out.dispatch(
-        "pack", packing_kernel(*panels), [w, out.ballast(size)], [size], "f32", constant=True
-    )
+    fold = design.fold if isinstance(design, Direct) else 1
+    quick = not once and fold == 1 and repacking_kernel(layer, width, design.lanes, design.threads)
+    kernels = {"pack": quick or packing_kernel(layer, width, fold)}
     if isinstance(design, Winograd):
-        kernel, size = design.filter_kernel(), prod(design.packed)
-        inputs = [w, out.ballast(size)]
-        w = out.dispatch("transform_filter", kernel, inputs, [size], "f32", constant=True)
+        kernels["transform_filter"] = design.filter_kernel()
+    for name, kernel in kernels.items():
+        size = kernel.buffers[-1].size
+        inputs = [w, out.ballast(size) if once else w]
+        w = out.dispatch(name, kernel, inputs, [size], "f32", constant=once)
     return w
-
-
-def _transformed(out: Replacement, design: Winograd, x: Tensor, steps: Sequence[Tensor]) -> Tensor:
-    kernel = Floats(design.layer, design.lanes, 0, design.transformed)
-    design.write_transform(kernel)
-    return out.dispatch("transform_input", kernel, [x, *steps], [design.transformed], kernel.dtype)

@@ -3,6 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
+from tuner_service.compiler.emit import roots
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Candidate, Knobs, Pins, Target
@@ -10,10 +11,10 @@ from tuner_service.records import Candidate, Knobs, Pins, Target
 from .. import attributes, caches
 from ..host import VECTORS
 from .designs import ranked
-from .entries import Design, entry
+from .entries import Design, entry, root_entry
 from .integer import family as integers
 from .integer.entries import entry as integer_entry
-from .layer import layer_of
+from .layer import layer_of, layer_of_root
 from .prior import Prior
 from .schemes import SCHEMES
 
@@ -28,19 +29,25 @@ class Family:
         self._conv, self._lanes = conv, VECTORS[target.isa].lanes
         prior, threads = Prior(*caches.of_target(target)), target.threads or 1
         self._words = integers.words_for(conv, target) if is_integer(conv.dtype) else None
-        layer = None if is_integer(conv.dtype) else layer_of(conv)
+        self._root, layer = None, None
+        if not is_integer(conv.dtype) and conv.constant_filter:
+            layer = layer_of(conv)
+        elif not is_integer(conv.dtype) and conv.direction != "wgrad" and not conv.blocks:
+            self._root, *others = roots(conv) or [None]
+            layer = layer_of_root(self._root) if self._root and not others else None
         self._designs, shared = [], {}
         if self._words:
             layer, shared = self._words.view, integers.knobs(self._words)
             self._designs = integers.designs(self._words, target, prior, pins)
         elif layer:
             schemes = SCHEMES if pins.winograd else {}
-            as_is = conv.dtype == "f32" and not conv.input_ops
+            as_is = conv.dtype == "f32" and not layer.conv.input_ops
             self._designs = ranked(layer, VECTORS[target.isa], prior, threads, schemes, as_is)
         self.points = [_knobs(design) | shared for design in self._designs]
         self.suffices = bool(
             layer
             and self.points
+            and not self._root
             and integers.repays_packing(conv)
             and (not layer.is_planar or layer.y.channel == 1 or layer.outputs <= _FEW)
         )
@@ -55,7 +62,10 @@ class Family:
 
     def candidate(self, knobs: Knobs) -> Candidate:
         design = self._designs[self.points.index(knobs)]
-        whole = integer_entry(self._conv, self._words, design) if self._words else entry(design)
+        if self._words:
+            whole = integer_entry(self._conv, self._words, design)
+        else:
+            whole = root_entry(self._root, design) if self._root else entry(design)
         return Candidate(knobs, (whole,), self.config(knobs))
 
 

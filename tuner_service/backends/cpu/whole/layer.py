@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from tuner_service.problem import Conv, layouts
+from tuner_service.compiler.root import Root
+from tuner_service.problem import Conv, DType, layouts
 from tuner_service.problem.keys import simplest
 
 from .program import Index, Program
@@ -122,7 +123,7 @@ def layer_of(conv: Conv) -> Layer | None:
     conv = simplest(conv)
     spatial = layouts.spatial_axes(conv.rank)
     usual = {f"N{spatial}C", f"NC{spatial}"}
-    if not conv.constant_filter or conv.blocks or conv.rank > 2:
+    if conv.direction == "wgrad" or conv.blocks or conv.rank > 2:
         return None
     if not {conv.input_layout, conv.output_layout} <= usual:
         return None
@@ -142,6 +143,35 @@ def layer_of(conv: Conv) -> Layer | None:
         w = w._replace(output=w.group)
         return replace(layer, groups=1, outputs=layer.groups, w=w, depthwise=True)
     return _flattened(layer)
+
+
+def layer_of_root(root: Root) -> Layer | None:
+    """Its sums alone."""
+    x, w, y = root.given_layouts
+
+    def axes(name: str) -> tuple[int, ...]:
+        return tuple(getattr(window, name) for window in root.windows)
+
+    conv = Conv(
+        direction="fwd",
+        dtype=cast(DType, root.dtypes[0]),
+        filter_dtype=cast(DType, root.dtypes[1]),
+        output_dtype="f32",
+        batch=root.batch,
+        in_channels=root.groups * root.inputs,
+        out_channels=root.groups * root.outputs,
+        groups=root.groups,
+        input_size=axes("size"),
+        kernel_size=axes("kernel"),
+        stride=axes("stride"),
+        dilation=axes("dilation"),
+        pad_left=axes("pad_left"),
+        pad_right=axes("pad_right"),
+        input_layout=x,
+        filter_layout=w,
+        output_layout=y,
+    )
+    return layer_of(conv) if conv.output_size == axes("output") else None
 
 
 def _axis(conv: Conv, i: int) -> Axis:

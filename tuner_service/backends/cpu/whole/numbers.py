@@ -81,6 +81,17 @@ class Floats(Program):
         value = self._steps(self.layer.conv.epilogue, iter(self._after), tensor, total, lanes)
         self.place(self._narrow(value, self.y.dtype, lanes), at, lanes)
 
+    def write_plane(self, total: str, at: Index, channel: Index, lanes: int) -> None:
+        """Sums of neighbouring pixels of one channel, in a result with its channels first."""
+
+        def tensor(step: Step, buffer: Buffer) -> str:
+            if step.tensor == "channel":
+                return self.spread(buffer, channel, lanes)
+            return self.get(buffer, at, lanes)
+
+        value = self._steps(self.layer.conv.epilogue, iter(self._after), tensor, total, lanes)
+        self.put(self._narrow(value, self.y.dtype, lanes), self.y, at, lanes)
+
     def beside(self, buffer: Buffer, at: Index, lanes: int) -> str:
         """Channels of a tensor that lies as the result does."""
         if (apart := self.layer.y.channel) == 1:

@@ -44,9 +44,16 @@ def _overlapped(computing: float, moving: float) -> float:
     return max(computing, moving) + 0.25 * min(computing, moving)
 
 
+def _scattering(design: Direct) -> float:
+    """For each line of a large result: the hardware prefetches long runs, and pairs of lines."""
+    if design.layer.y.channel > 1:
+        return 10 / (1 + design.tiles * design.rows / 500)
+    return 0 if design.width >= design.layer.outputs else 3 if design.width % 32 else 1.5
+
+
 def _epilogue(layer: Layer) -> float:
     steps = sum(8 if step.is_activation else 0.5 for step in layer.conv.epilogue)
-    return 1 + steps + 20 * (layer.y.channel > 1)
+    return 1 + steps + 7 * (layer.y.channel > 1)
 
 
 @dataclass(frozen=True)
@@ -84,9 +91,8 @@ class Prior:
         copies = min(design.threads // parts, prod(blocks))
         moving = weights * parts * copies / _MEMORY_BYTES + again / _L3_BYTES
         moving += (parts - 1) * prod(blocks) * block / _L3_BYTES
-        if layer.conv.operands[2].bytes > self.l2 / 2 and design.width < layer.outputs:
-            # The hardware prefetches whole pixels well, and pairs of lines fairly well.
-            computing += layer.conv.operands[2].bytes / 64 * (3 if design.width % 32 else 1.5)
+        if (written := layer.conv.operands[2].bytes) > self.l2 / 2:
+            computing += written / 64 * _scattering(design)
         entering = 40 * prod(blocks) * prod(design.packed[:4])
         return _shared(
             _overlapped(computing + entering, moving), prod(design.items), design.threads
