@@ -23,6 +23,7 @@ _ELEMENTS = {
 }
 # Without HOST_CACHED it would be write-combined, and slow to read.
 _STAGING = ("HOST_LOCAL", "HOST_CACHED", "DEVICE_VISIBLE")
+_DLPACK_CPU = 1
 
 
 class Machine:
@@ -60,6 +61,14 @@ class Machine:
         done.wait()
         data = np.array(staging.map().asarray([view.byte_length], np.dtype(np.uint8)))
         return decode(data, _dtype(view)).reshape(view.shape)
+
+    def borrow(self, capsule: object) -> Any:
+        """A DLPack tensor in the device's own memory as an argument, without a copy."""
+        return self._device.from_dlpack_capsule(capsule)
+
+    def lend(self, view: Any) -> Any:
+        """A result in the host's memory as a DLPack tensor, without a copy."""
+        return self._device.create_dlpack_capsule(view, _DLPACK_CPU, 0)
 
     def load(
         self, vmfb: bytes, function: str = "main", parameters: Sequence[Any] = ()

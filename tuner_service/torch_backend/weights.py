@@ -1,0 +1,50 @@
+"""Tells whether tensors that were compiled in as constants still hold those values.
+
+A version counter misses a write through `.data`, and reading every weight on every call costs a
+good part of the call. So a storage is marked copy-on-write, and any write clears that mark.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_STAMP = "_tuner_stamp"
+_SAME_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Weights:
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._stamps = list(map(_stamp, tensors))
+        self.values = [each.detach().clone() for each in tensors]
+
+    def match(self, tensors: Sequence[Tensor]) -> bool:
+        """Their shapes, strides and types must be those of `values`."""
+        for place, tensor in enumerate(tensors):
+            stamp = _stamp(tensor)
+            if stamp is None or stamp != self._stamps[place]:
+                if not same_bits(tensor, self.values[place]):
+                    return False
+                self._stamps[place] = stamp
+        return True
+
+
+def same_bits(one: Tensor, other: Tensor) -> bool:
+    bits = _SAME_BITS.get(one.element_size(), one.dtype)
+    return torch.equal(one.detach().view(bits), other.detach().view(bits))
+
+
+def _stamp(tensor: Tensor) -> tuple[object, int] | None:
+    """Equal only while nothing was written. None for memory that NumPy or a process may share."""
+    storage = tensor.untyped_storage()
+    if not storage.resizable():
+        return None
+    if not (torch._C._is_cow_tensor(tensor) and hasattr(storage, _STAMP)):  # type: ignore[attr-defined]
+        try:
+            # With the clone dropped, the next write copies nothing.
+            torch._lazy_clone(tensor.detach())
+        except RuntimeError:
+            return None
+        # On the storage, since whoever marks it again must tell all that watch it.
+        setattr(storage, _STAMP, object())
+    return getattr(storage, _STAMP), int(tensor.storage_offset())
