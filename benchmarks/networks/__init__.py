@@ -23,16 +23,23 @@ NETWORKS = {
 _WEIGHTED = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear
 
 
-def export(name: str, path: Path) -> Path:
+def seeded(name: str) -> tuple[nn.Module, torch.Tensor]:
+    """The network, ready for inference, and an input."""
     torch.manual_seed(0)
     network, shape = NETWORKS[name]()
     example = torch.randn(shape)
     _calibrate(network.eval(), example)
+    return network, example
+
+
+def export(name: str, path: Path, any_batch: bool = False) -> Path:
+    network, example = seeded(name)
+    axes = {"dynamic_axes": {"x": {0: "batch"}}} if any_batch else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(network, (example,), path, input_names=["x"], dynamo=False)
+        torch.onnx.export(network, (example,), path, input_names=["x"], dynamo=False, **axes)
     if name.endswith("_int8"):
-        quantize(path, shape)
+        quantize(path, tuple(example.shape))
     return path
 
 

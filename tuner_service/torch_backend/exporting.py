@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import onnx
 import torch
@@ -65,7 +66,8 @@ def tried(frozen: Frozen, inputs: Sequence[Tensor]) -> list[Any]:
 def export(frozen: Frozen, inputs: Sequence[Tensor], path: Path) -> list[int]:
     """Returns the places of the inputs that the model takes: it drops those that it never reads."""
     names = [f"input{place}" for place in range(len(inputs))]
-    with warnings.catch_warnings():
+    # When it fails, the exporter prints the whole graph, whatever it is told.
+    with warnings.catch_warnings(), patch.object(torch._C, "_jit_onnx_log"):
         warnings.simplefilter("ignore")
         copies = tuple(each.clone() for each in inputs)
         # The newer exporter needs a package that PyTorch does not install.
