@@ -63,7 +63,9 @@ def problems_of(
             raise InputError(
                 "some convolutions cannot be tuned: pass --skip-invalid for the others"
             )
-        if not found.layers:
+        if not (found.layers or found.unsupported) and len(sources) > 1:
+            listener.warn(f"{path}: has no convolutions")  # As many of a model's dumps have not.
+        elif not found.layers:
             which = " that can be tuned" if found.unsupported else ""
             raise InputError(f"{path}: the model has no convolutions{which}")
         return [
@@ -75,4 +77,6 @@ def problems_of(
     for source in sources:
         for item in [source] if isinstance(source, Item) else read(Path(source)):
             merge_into(by_key, item)
+    if sources and not by_key:
+        raise InputError("none of the models has a convolution")
     return list(by_key.values())
