@@ -74,8 +74,10 @@ def test_a_padding_at_the_far_end_alone_is_kept_from_a_slice():
     assert (wrong, fault(problem, "gfx1100")) == (None, faults.STRANDED_PADDING)
 
 
-def test_an_input_that_outlasts_its_windows_is_not_padded_early():
-    arch, _, problem = random_case(129)
+@pytest.mark.parametrize("seed", [160, 293])
+def test_an_input_that_outlasts_its_windows_is_not_padded_early(seed):
+    arch, _, problem = random_case(seed)
+    assert fault(problem, arch) == faults.NEGATIVE_PADDING
     assert "must be non-negative" in build(emit(problem), make_target(arch), DEFAULT).message
     built(problem, arch, space_of(problem, arch).points[0])
 
@@ -109,6 +111,8 @@ def test_a_space_is_listed_where_the_compiler_crashes_on_its_default():
         ("sm_75", {"dtype": "f32"}),
         ("gfx942", NCHW | POINTWISE),
         ("gfx942", {"groups": 4}),
+        ("gfx1100", {"stride": 2, "input_size": 16}),
+        ("gfx1100", NCHW | {"stride": 2, "input_size": 16, "padding": 0}),
         ("gfx942", {"filter_layout": "HWIO", "direction": "wgrad"}),
     ],
 )

@@ -18,6 +18,8 @@ SKIPPED_DILATION = "IREE's im2col may read the taps of a dilated filter as neigh
 STRANDED_PADDING = "IREE drops offsets when it copies a 1x1's input to pad it"
 MISPLACED_GROUPS = "IREE may pick an intrinsic for several groups, and mixes up its sums"
 SKINNY_CRASH = "IREE's compiler crashes on a product with few rows"
+NEGATIVE_PADDING = "IREE may pad an input that outlasts its last window by a negative amount"
+_TILE = 32
 _SKINNY, _WIDE = 4, 64
 _SPARSE_ROWS, _SPARSE_DEPTH = 8, 128
 _PLAIN_SIDE, _PLAIN_BYTES = 16, 32
@@ -43,7 +45,18 @@ def _fault(root: Root, card: Card) -> str:
         return MISPLACED_GROUPS
     if nest.skips_dilation:
         return SKIPPED_DILATION
-    return TRANSPOSED if card.mma_sync and nest.is_transposed else ""
+    if card.mma_sync and nest.is_transposed:
+        return TRANSPOSED
+    return NEGATIVE_PADDING if _pads_unread_tail(root, nest) else ""
+
+
+def _pads_unread_tail(root: Root, nest: Nest) -> bool:
+    """Where a tile overhangs, it pads ahead of im2col, unless the input's innermost axis slides."""
+    if not nest.windows or len(nest.x[-1]) > 1:
+        return False
+    innermost = (loops[-1] for loops in (*nest.sides, nest.channels) if loops)
+    overhangs = not nest.channels or any(root.loops[loop] % _TILE for loop in innermost)
+    return overhangs and any(window.reach < window.size for window in root.windows)
 
 
 def _misplaces_groups(root: Root, nest: Nest) -> bool:
