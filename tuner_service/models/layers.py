@@ -64,6 +64,8 @@ class Survey:
     """The dynamic sizes of the arguments, as `--dim` names them."""
     dumped: list[Layer] = field(default_factory=list)
     """Those of the layers that are inside a dispatch already."""
+    quantizes: bool = False
+    """Whether it rounds floats to bytes anywhere."""
 
     @property
     def left_dynamic(self) -> str:
@@ -80,8 +82,8 @@ class Survey:
 
 def survey(preprocessed: str) -> Survey:
     """`preprocessed` is the model at the phase where a preprocessing spec meets it."""
-    found = Survey([], [], {})
     module = parse(preprocessed)
+    found = Survey([], [], {}, quantizes=any(map(_makes_byte, walk(module.operation))))
     tops = [op.operation for op in module.body.operations if GENERAL not in op.attributes]
     for function in (op for op in tops if op.name == "util.func"):
         _add_function(found, function)
@@ -98,6 +100,10 @@ def survey(preprocessed: str) -> Survey:
             except InputError as error:
                 found.unsupported.append(f"{label}: {error}")
     return found
+
+
+def _makes_byte(op: Any) -> bool:
+    return op.name in ("arith.fptosi", "arith.fptoui") and str(op.results[0].type) == "i8"
 
 
 def _shape(tensor: Any) -> tuple[int, ...]:

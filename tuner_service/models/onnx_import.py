@@ -10,6 +10,7 @@ from iree.compiler.extras import onnx_importer
 from onnx.external_data_helper import uses_external_data
 
 from tuner_service.errors import InputError
+from tuner_service.importers.onnx.qoperators import spell_out
 from tuner_service.importers.onnx.shapes import bind, graphs
 
 from . import transposed
@@ -41,6 +42,7 @@ def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) 
 
 def _prepared(source: Path, dims: Mapping[str, int], weights: bool) -> onnx.ModelProto:
     model = onnx.load(source, format="protobuf", load_external_data=False)
+    spell_out(model)
     if bind(model, dims):
         _forget_shapes(model.graph)
     if not weights:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tuner_service.errors import InputError, TunerError
+from tuner_service.importers.reading import printable
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
+from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Pins, Target
 
 from .building import DYNAMIC, Outcome, build_model
@@ -17,6 +20,8 @@ from .plan.opening import Plan, PlannedLayer
 from .user_flags import UserFlags
 from .verifying import Check, Functions
 from .winners import Stored, stored_for
+
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class _Route:
     untunable: list[str]
     functions: Functions
     stored: Stored
+    in_floats: list[str]
 
     @property
     def bare(self) -> list[Layer]:
@@ -91,7 +97,8 @@ def _planned(plan: Plan, request: Request) -> _Route:
         return (each.plain and plain.get(each.conv.key)) or Layer(each.conv, product=each.product)
 
     functions, layers = request.check.fitting(plan.functions), list(map(layer, plan.layers))
-    return _Route(lambda: plan.written(request.target, plain), layers, [], functions, stored)
+    written = partial(plan.written, request.target, plain)
+    return _Route(written, layers, [], functions, stored, plan.in_floats)
 
 
 def _plain(conv: Conv) -> Layer:
@@ -118,7 +125,9 @@ def _op_by_op(model: Model, request: Request) -> _Route:
     untunable = [*survey.unsupported, *(f"{name}: {DYNAMIC}" for name in survey.dynamic)]
     if survey.dynamic:
         request.listener.warn(survey.left_dynamic)
-    return _Route(lambda: model, survey.layers, untunable, functions, stored)
+    floats = (x.conv for x in survey.layers if survey.quantizes and not is_integer(x.conv.dtype))
+    names = [conv.name or conv.notation for conv in floats]
+    return _Route(lambda: model, survey.layers, untunable, functions, stored, names)
 
 
 def _with_more_winners(
@@ -150,4 +159,12 @@ def _built(route: _Route, request: Request) -> Built:
     module, layers = build_model(
         model, route.layers, target, request.flags, stored.winners, stored.faults, guesses
     )
+    if route.in_floats:
+        request.listener.warn(_left_in_floats(route.in_floats))
     return Built(model, module, layers, route.untunable, route.functions)
+
+
+def _left_in_floats(names: list[str]) -> str:
+    listed = ", ".join(printable(f"{name!r:.100}") for name in names[:_MOST_NAMED])
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return f"the model is quantized, but these nodes run in floats: {listed}{more}"

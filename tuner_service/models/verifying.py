@@ -26,6 +26,8 @@ Functions = Mapping[str, Sequence[tuple[tuple[int, ...], str]]]
 
 _TOLERANCE = 1e-4
 _HALF_TOLERANCES = {"f16": 16 * 2.0**-10, "bf16": 16 * 2.0**-7}
+_QUANTIZED_TOLERANCE = 0.1
+"""A value near a tie may round either way, and that step spreads through the later layers."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ def verify_build(
         )
     types = contents.computed_in.union(*((o.conv.dtype, o.conv.filter_dtype) for o in layers))
     usual = max([_TOLERANCE, *(_HALF_TOLERANCES.get(dtype, 0) for dtype in types)])
+    if any(layer.conv.quantized for layer in layers) and "f32" in types:
+        usual = _QUANTIZED_TOLERANCE
     tolerance = usual if check.tolerance is None else check.tolerance
     for name, _, finite, _ in found:
         if not finite:

@@ -15,6 +15,7 @@ from tuner_service.text import UnreadableError
 from ..collector import Collector, Warn
 from ..reading import Item
 from . import nodes, shapes
+from .qoperators import spell_out
 from .quantized import Origin, origins, quantization
 from .shapes import Tensor
 
@@ -30,6 +31,7 @@ def read(data: bytes, dims: Mapping[str, int], collector: Collector) -> None:
     try:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
+        spell_out(model)
         symbols = shapes.bind(model, dims)
         model = shapes.infer(model, trust_declared=symbols <= dims.keys())
     except Exception as error:  # ONNX's native code raises errors of many unrelated classes.

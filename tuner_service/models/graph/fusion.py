@@ -38,7 +38,7 @@ def _into_loads(graph: Graph) -> Graph:
 
     def grown(layer: Node) -> Node:
         alone = True
-        while _takes_steps(layer) and (ahead := producers.get(layer.inputs[0])):
+        while _reads_any(layer) and (ahead := producers.get(layer.inputs[0])):
             alone = alone and uses[ahead.outputs[0]] == 1
             source = ahead.inputs[0] if ahead.inputs else None
             if not (larger := _preceded(layer, ahead, alone, source in graph.inputs)):
@@ -49,11 +49,13 @@ def _into_loads(graph: Graph) -> Graph:
     return graph.with_nodes(list(map(grown, graph.nodes)))
 
 
+def _reads_any(node: Node) -> bool:
+    """Whether it may take in the moves ahead of it."""
+    return isinstance(node.op, Layer) and "G" not in node.op.conv.input_layout
+
+
 def _takes_steps(node: Node) -> bool:
-    if not isinstance(node.op, Layer):
-        return False
-    conv = node.op.conv
-    return conv.dtype in FLOATS and "G" not in conv.input_layout
+    return _reads_any(node) and _conv(node).dtype in FLOATS
 
 
 def _conv(layer: Node) -> Conv:
@@ -83,7 +85,7 @@ def _followed(layer: Node, node: Node, is_result: bool) -> Node | None:
         if not (is_result and first and few and conv.groups == 1 and max(conv.kernel_size) > 1):
             return None
         return _changed(layer, layer.inputs, **{_layout_field(result): first})
-    if not (found := _step(node, value, result)):
+    if not (found := step_of(node, value, result)):
         return None
     step, tensor = found
     factor = step.value if tensor is None else tensor.data
@@ -122,8 +124,8 @@ def _preceded(layer: Node, node: Node, alone: bool, of_argument: bool) -> Node |
         moves = [conv.filter_layout.index(axis) for axis in usual]
         w = constant(w.data.reshape(conv.shape("w")).transpose(moves))
         return _changed(layer, (own[0], w, *rest), input_layout=first, filter_layout=usual)
-    for x in node.inputs:
-        found = _step(node, x, source) if x.data is None else None
+    for x in node.inputs if _takes_steps(layer) else ():
+        found = step_of(node, x, source) if x.data is None else None
         if found and found[0].tensor != "full":
             inputs = (x, w, *filter(None, found[1:]), *rest)
             return _changed(layer, inputs, input_ops=(found[0], *conv.input_ops))
@@ -157,7 +159,7 @@ def _channels_first(operand: Operand, value: Value, move: Transpose) -> str | No
     return first if fits else None
 
 
-def _step(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None] | None:
+def step_of(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None] | None:
     """What the node does to `x`, which holds the operand, and the tensor that it does it with."""
     if isinstance(node.op, Activation):
         return node.op.step, None

@@ -12,13 +12,19 @@ from .fusion import fuse
 from .graph import Graph, Unplannable
 from .layouts import carry_layouts
 from .ops import Foreign
+from .quantized.narrowing import keep_bytes
+from .quantized.reading import read_quantization
+from .quantized.requantizing import requantize_in_layers
 from .recognising import recognise
 
 PASSES: list[Callable[[Graph], Graph]] = [
+    read_quantization,
     recognise,
+    keep_bytes,
     find_activations,
     carry_layouts,
     products_as_layers,
+    requantize_in_layers,
     fuse,
 ]
 

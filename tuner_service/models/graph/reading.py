@@ -13,6 +13,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from tuner_service.importers.onnx import shapes
+from tuner_service.importers.onnx.qoperators import spell_out
 
 from . import onnx_nodes
 from .convolutions import problem_of
@@ -62,6 +63,7 @@ def read_graph(model: ModelProto, folder: Path = Path(), weights: bool = True) -
 def _current(model: ModelProto) -> ModelProto:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
+    spell_out(model)
     if (written_in := _opsets(model).get("", 0)) < _OPSET:
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, _OPSET)
@@ -87,7 +89,8 @@ def _opsets(model: ModelProto) -> dict[str, int]:
 def _array(tensor: TensorProto, folder: Path, weights: bool) -> Array:
     if weights or not uses_external_data(tensor):
         return numpy_helper.to_array(tensor, str(folder))
-    if prod(tensor.dims) <= onnx_nodes.SMALL:
+    may_be_zero_points = len(tensor.dims) == 1 and tensor.data_type in shapes.BYTE_TYPES
+    if prod(tensor.dims) <= onnx_nodes.SMALL or may_be_zero_points:
         with suppress(OSError, ValueError, onnx.checker.ValidationError):
             return numpy_helper.to_array(tensor, str(folder))
     kind = helper.tensor_dtype_to_np_dtype(tensor.data_type)

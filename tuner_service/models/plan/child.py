@@ -14,6 +14,7 @@ from ..graph.graph import Graph
 from ..graph.ops import Layer
 from ..graph.passes import planned
 from ..graph.plain import plain_problem, with_plain_layers
+from ..graph.quantized.floats import is_quantized, nodes_in_floats
 from ..graph.reading import read_file
 from ..graph.repeats import without_repeats
 from .opening import Plan, PlannedLayer
@@ -21,13 +22,16 @@ from .opening import Plan, PlannedLayer
 
 def plan(path: Path, dims: Mapping[str, int], weights: bool, stored: Path) -> Plan:
     with _any_failure():
-        graph = planned(read_file(path, dims, weights))
+        quantized = is_quantized(graph := read_file(path, dims, weights))
+        graph = planned(graph)
         if weights:
             graph = without_repeats(graph)
             with stored.open("wb") as file:
                 pickle.dump(graph, file, pickle.HIGHEST_PROTOCOL)
     arguments = [(value.shape, signless(value.dtype)) for value in graph.inputs]
-    return Plan(path, stored, layers_of(graph), {graph.name: arguments} if arguments else {})
+    functions = {graph.name: arguments} if arguments else {}
+    floats = nodes_in_floats(graph) if quantized else []
+    return Plan(path, stored, layers_of(graph), functions, floats)
 
 
 def layers_of(graph: Graph) -> list[PlannedLayer]:

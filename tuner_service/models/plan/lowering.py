@@ -13,6 +13,7 @@ from tuner_service.compiler.emit.steps import apply_steps, convert
 from tuner_service.compiler.emit.tensors import Tensor, operands
 from tuner_service.compiler.text import affine_map, commas
 from tuner_service.problem import Operand
+from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
 
 from ..graph import ops
@@ -130,9 +131,8 @@ def _pool(op: ops.Pool, out: "ModuleWriter", inputs: Sequence[Tensor], result: V
     spans = map(extent, op.window, op.dilation)
     ends = [(n - 1) * s + span for n, s, span in zip(result.shape, op.stride, spans, strict=True)]
     after = [max(end - n - low, 0) for end, n, low in zip(ends, x.shape, op.before, strict=True)]
-    padded = out.slice(
-        _padded(out, x, op.before, after, -np.inf if is_max else 0), [0] * rank, ends
-    )
+    lowest = INTEGER_RANGE[x.dtype][0] if x.dtype in INTEGER_RANGE else -np.inf
+    padded = out.slice(_padded(out, x, op.before, after, lowest if is_max else 0), [0] * rank, ends)
     sliding = [axis for axis in range(rank) if op.window[axis] > 1]
     places = [f"d{axis} * {step}" for axis, step in enumerate(op.stride)]
     for loop, axis in enumerate(sliding, rank):

@@ -36,6 +36,8 @@ class Plan:
     """One for each use."""
     functions: dict[str, list[tuple[tuple[int, ...], str]]]
     """The arguments of its entry point."""
+    in_floats: list[str]
+    """The nodes of a quantized model that do not run in 8 bits."""
 
     def written(self, target: Target, plain: Collection[str] = ()) -> Model:
         """Convolutions whose key is in `plain` are written as their plain problems."""
