@@ -13,7 +13,6 @@ from tuner_service.compiler.emit import roots
 from tuner_service.compiler.emit.dense import forward_root
 from tuner_service.compiler.reading import parse, walk
 from tuner_service.compiler.root import Root
-from tuner_service.compiler.text import commas
 from tuner_service.compiler.zero_points import adapter as zero_point_adapter
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields, axes, fit_right_pad
@@ -23,11 +22,10 @@ from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
 
-from .dynamic.choosing import AT, ENTRY, GENERAL, symbol_at
+from .dynamic.choosing import ENTRY, GENERAL, TensorType, at_sizes, symbol_at
 from .linalg_ops import fields_of, is_constant, is_convolution, name_of, padding_ahead, zero_points
 
 _NAMED = 5
-TensorType = tuple[tuple[int, ...], str]
 
 
 @dataclass(frozen=True)
@@ -115,9 +113,7 @@ def _add_function(found: Survey, function: Any) -> None:
     if not any(dtype for _, dtype in types):
         return
     if ENTRY in function.attributes:
-        name = function.attributes[ENTRY].value
-        found.functions[f"{name}{AT}{commas(list(shape) for shape, _ in types)}"] = types
-        found.functions[name] = [((-1,) * len(shape), dtype) for shape, dtype in types]
+        found.functions.update(at_sizes(function.attributes[ENTRY].value, types))
     else:
         found.functions[name.removesuffix("$async")] = types
     axes = (

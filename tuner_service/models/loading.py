@@ -3,18 +3,19 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tuner_service.compiler.invoke import CompileError, run_compiler
 from tuner_service.compiler.proof import ELIDED
 from tuner_service.errors import InputError
-from tuner_service.importers.sizes import Dims, listed
+from tuner_service.importers.sizes import Dims
 from tuner_service.process import isolation
+
+from .dynamic.sizing import Sizing
 
 if TYPE_CHECKING:
     from tuner_service.models.layers import Survey
@@ -85,7 +86,7 @@ def open_model(path: Path, dims: Dims, *, weights: bool) -> Iterator[Model]:
     with tempfile.TemporaryDirectory(prefix="tuner-model-") as folder:
         model, doing = Model(path, Path(folder) / "model.mlirbc", Path(folder)), f"importing {path}"
         if kind == "onnx":
-            yield for_sizes(model, dims, partial(_imported, weights))
+            yield _at_sizes(model, Sizing.of(path, dims), weights)
         elif dims:
             function, given = f"{__package__}.dynamic.freezing:freeze", replace(model, mlir=path)
             isolation.call(function, given.with_views(), model.mlir, dict(dims), doing=doing)
@@ -94,26 +95,19 @@ def open_model(path: Path, dims: Dims, *, weights: bool) -> Iterator[Model]:
             yield replace(model, mlir=path)
 
 
-def for_sizes(model: Model, dims: Dims, write: Callable[[Model, dict[str, int]], Model]) -> Model:
-    """`write` makes the MLIR of an ONNX model at one size each. Several are joined into one."""
-    lists, doing = listed(dims), f"importing {model.origin}"
-    fixed = {name: sizes[0] for name, sizes in lists.items() if len(sizes) == 1}
-    if len(fixed) == len(lists):
-        return write(model, fixed)
-    function = f"{__package__}.dynamic.onnx_choices:choices_for"
-    choices, note = isolation.call(function, model.origin, lists, doing=doing)
-    if not choices.places:
-        return write(model, fixed)
-    modules, unbound = [], None
-    for sizes in [*choices.sizes, {}] if choices.general else choices.sizes:
-        part = write(model, {**fixed, **sizes})
-        modules.append(part.with_views())
-        unbound = part.unbound if sizes else unbound
-    isolation.call(f"{__package__}.dynamic.joining:join", modules, model.mlir, choices, doing=doing)
-    return replace(model, unbound=unbound, note=note)
+def _at_sizes(model: Model, sizing: Sizing, weights: bool) -> Model:
+    parts = [imported(model.origin, model.scratch, sizes, weights) for sizes in sizing.listed]
+    if not sizing.choices:
+        return parts[0]
+    parts += (imported(model.origin, model.scratch, sizes, weights) for sizes in sizing.general)
+    sizing.join([part.with_views() for part in parts], model.mlir)
+    return replace(model, unbound=parts[0].unbound, note=sizing.note)
 
 
-def _imported(weights: bool, model: Model, sizes: dict[str, int]) -> Model:
-    function, doing = f"{__package__}.onnx_import:convert", f"importing {model.origin}"
-    unbound = isolation.call(function, model.origin, model.mlir, sizes, weights, doing=doing)
-    return replace(model, unbound=unbound)
+def imported(path: Path, scratch: Path, sizes: Mapping[str, int], weights: bool) -> Model:
+    """An ONNX model, through IREE's importer."""
+    mlir, doing = Path(tempfile.mkdtemp(dir=scratch), "model.mlirbc"), f"importing {path}"
+    function = f"{__package__}.onnx_import:convert"
+    return Model(
+        path, mlir, scratch, isolation.call(function, path, mlir, sizes, weights, doing=doing)
+    )

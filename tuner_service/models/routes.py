@@ -111,8 +111,6 @@ def _plain(conv: Conv) -> Layer:
 
 def _op_by_op(model: Model, request: Request) -> _Route:
     target = request.target
-    if model.note:
-        request.listener.note(model.note)
     survey = model.survey([*target.flags, *request.flags.beside(target)])
     functions = request.check.fitting(survey.functions)
     if survey.layers and survey.dumped == survey.layers:
@@ -156,6 +154,8 @@ def _built(route: _Route, request: Request) -> Built:
     bare = [layer.conv for layer in route.bare]
     guesses = guesses_for(target, bare, request.accept, pins, stored.faults, request.listener)
     model = route.model()
+    if model.note:
+        request.listener.note(model.note)
     module, layers = build_model(
         model, route.layers, target, request.flags, stored.winners, stored.faults, guesses
     )

@@ -10,7 +10,7 @@ from tuner_service import compile_model
 from tuner_service.backends.devices import attach
 from tuner_service.importers import read_file
 from tuner_service.listener import Listener
-from tuner_service.models.sources import flags_for, problems_of
+from tuner_service.models.sources import flags_for, planned_items, problems_of
 
 W = np.random.default_rng(0).standard_normal((16, 8, 3), np.float32)
 
@@ -39,9 +39,10 @@ BATCHED = """(float[batch,8,9] x, float[16,1] scale) => (float[batch,16,7] y, fl
 
 def test_any_batch_is_cut_into_the_listed_ones(tmp_path):
     path, said = saved(tmp_path, BATCHED), []
-    built = compile_model(path, device="local-sync", dims={"batch": [4, 2]}, on_message=said.append)
-    assert ([layer.conv.batch for layer in built.layers], built.unsupported) == ([2, 4], [])
-    assert not any("IREE's own code" in line for line in said)
+    options = {"dims": {"batch": [4, 2]}, "accept": "predicted", "on_message": said.append}
+    built = compile_model(path, device="local-sync", **options)
+    found = [(each.conv.batch, each.conv.constant_filter, each.status) for each in built.layers]
+    assert (found, said) == ([(2, True, "unmeasured"), (4, True, "unmeasured")], [])
     assert_right(path, built.module, *([(n, 8, 9), (16, 1)] for n in (1, 2, 4, 7, 10)))
 
 
@@ -50,6 +51,7 @@ def test_each_listed_size_is_tuned(tmp_path):
     target, flags = attach("local-sync").target, flags_for([], [])
     items = problems_of([path], lambda: target, flags, dims, False, Listener(None))
     assert [item.conv.batch for item in items] == [1, 3]
+    assert [item.conv.batch for item in planned_items(path, dims)] == [1, 3]
     assert [item.conv.batch for item in read_file(path, dims).items] == [1, 3]
 
 

@@ -1,19 +1,23 @@
 """An ONNX file's plan. The graph and its weights stay in children: ONNX's native code may crash."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 from tuner_service.errors import TunerError
-from tuner_service.importers.sizes import Dims, combinations
+from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.process import isolation
 from tuner_service.records import Target
 
-from ..loading import Model, kind_of
+from ..dynamic.choosing import at_sizes
+from ..dynamic.sizing import Sizing
+from ..loading import Model, imported, kind_of
 
 _CHILD = f"{__package__}.child"
 
@@ -47,19 +51,44 @@ class Plan:
         return Model(self.origin, mlir, folder)
 
 
+@dataclass(frozen=True)
+class _Several(Plan):
+    """One plan for each of the listed sizes."""
+
+    parts: Sequence[Plan]
+    sizing: Sizing
+
+    @classmethod
+    def of(cls, parts: Sequence[Plan], sizing: Sizing) -> Self:
+        layers = [layer for part in parts for layer in part.layers]
+        calls = (call for part in parts for call in part.functions.items())
+        functions = {name: types for call in calls for name, types in at_sizes(*call).items()}
+        return cls(sizing.origin, parts[0].stored, layers, functions, parts, sizing)
+
+    def written(self, target: Target, plain: Collection[str] = ()) -> Model:
+        folder = Path(tempfile.mkdtemp(dir=self.stored.parent))
+        models = [part.written(target, plain) for part in self.parts]
+        models += (imported(self.origin, folder, sizes, True) for sizes in self.sizing.general)
+        self.sizing.join([model.with_views() for model in models], mlir := folder / "plan.mlirbc")
+        return Model(self.origin, mlir, folder, note=self.sizing.note)
+
+
 @contextmanager
 def open_plan(
     path: Path, dims: Dims, *, weights: bool, listener: Listener | None = None
 ) -> Iterator[Plan | None]:
     """None for MLIR, and for a model that must be built op by op. Only `weights` can be written."""
-    sizes, *others = combinations(dims)
-    if kind_of(path) != "onnx" or others:
+    if kind_of(path) != "onnx":
         yield None
         return
     with tempfile.TemporaryDirectory(prefix="tuner-plan-") as folder:
-        arguments = path, sizes, weights, Path(folder) / "graph"
         try:
-            plan = isolation.call(f"{_CHILD}:plan", *arguments, doing="planning it")
+            sizing, call = Sizing.of(path, dims), partial(isolation.call, doing="planning it")
+            plans = [
+                call(f"{_CHILD}:plan", path, sizes, weights, Path(folder) / f"graph{place}")
+                for place, sizes in enumerate(sizing.listed)
+            ]
+            plan = _Several.of(plans, sizing) if sizing.choices else plans[0]
         except TunerError as error:
             plan = None
             if listener:
