@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -63,7 +63,8 @@ class _Several(Plan):
         layers = [layer for part in parts for layer in part.layers]
         calls = (call for part in parts for call in part.functions.items())
         functions = {name: types for call in calls for name, types in at_sizes(*call).items()}
-        return cls(sizing.origin, parts[0].stored, layers, functions, parts, sizing)
+        whole = replace(parts[0], layers=layers, functions=functions)
+        return cls(**vars(whole), parts=parts, sizing=sizing)
 
     def written(self, target: Target, plain: Collection[str] = ()) -> Model:
         folder = Path(tempfile.mkdtemp(dir=self.stored.parent))
