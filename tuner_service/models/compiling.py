@@ -124,6 +124,10 @@ def compile_model(
         module = built.module.read_bytes()
     result = Compiled(chosen, module, built.layers, built.untunable, comparisons, listener.warnings)
     _warn_of_gaps(result, model, listener)
+    if accept != "predicted" and any(layer.status == "no_winner" for layer in result.layers):
+        listener.note(
+            "`tuner tune` finds winners; --accept predicted builds fast code without them"
+        )
     unwritten = f"{path or 'the module'} was not written"
     if strict and result.without_winner:
         raise Refused(f"--strict: {unwritten}", result)
@@ -150,5 +154,3 @@ def _warn_of_gaps(result: Compiled, model: str | PathLike[str], listener: Listen
             listener.warn(layer.stand_in.warning)
     if count := result.without_winner:
         listener.warn(f"{count} convolutions run without a winner for {result.target.id}")
-    if any(layer.status == "no_winner" for layer in result.layers):
-        listener.note("--accept predicted gives layers without a winner our kernels, untuned")

@@ -111,6 +111,16 @@ def norm(out: Builder, node: Node, op: Foreign) -> Value | None:
     return out.add(kind, [x, out.with_rank(scale, rank), out.with_rank(bias, rank)], x.shape)
 
 
+def group_norm(out: Builder, node: Node, op: Foreign) -> Value:
+    """Before opset 21, its scale and bias are those of the groups."""
+    x, groups = node.inputs[0], op.attributes["num_groups"]
+    split = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
+    ones = [1] * len(x.shape[2:])
+    affine = [out.reshape(v, [1, groups, v.size // groups, *ones]) for v in node.inputs[1:]]
+    kind = Normalize(tuple(range(2, len(split))), op.attributes.get("epsilon", 1e-5))
+    return out.reshape(out.add(kind, [out.reshape(x, split), *affine], split), x.shape)
+
+
 def softmax(out: Builder, node: Node, op: Foreign) -> Value:
     (x,) = node.inputs
     return out.add(Softmax((op.attributes.get("axis", -1) % len(x.shape),)), [x], x.shape)

@@ -9,7 +9,7 @@ from tuner_service.problem import Conv, Operand, ProblemError, Step, layouts
 
 from .arithmetic import shortest
 from .graph import FLOATS, Array, Graph, Node, Value, constant
-from .ops import Activation, Elementwise, Layer, Pad, Reshape, Transpose, pick
+from .ops import Activation, Elementwise, Layer, Pad, Reshape, Slice, Transpose, pick
 
 _FEW_CHANNELS = 4
 """A layer with no more reads them apart as well as side by side."""
@@ -76,6 +76,8 @@ def _followed(layer: Node, node: Node, is_result: bool) -> Node | None:
     layer, result = replace(layer, outputs=node.outputs), conv.operands[2]
     if isinstance(node.op, Reshape):
         return layer
+    if isinstance(node.op, Slice):
+        return _cropped(layer, node.op) if value.shape == result.shape else None
     if isinstance(node.op, Transpose):
         first = _channels_first(result, value, node.op)
         # A kernel stores whole vectors of channels, unless they are very few.
@@ -145,6 +147,24 @@ def _padded(layer: Node, pad: Pad, inputs: tuple[Value, ...]) -> Node | None:
         input_size=pick(inputs[0].shape, places),
         pad_left=tuple(map(sum, zip(left, conv.pad_left, strict=True))),
         pad_right=tuple(map(sum, zip(right, conv.pad_right, strict=True))),
+    )
+
+
+def _cropped(layer: Node, part: Slice) -> Node | None:
+    """What is cut off a transposed convolution is the padding of the one that it undoes."""
+    conv, shape = _conv(layer), layer.output.shape
+    places = [conv.input_layout.index(axis) for axis in layouts.spatial_axes(conv.rank)]
+    size, start = pick(shape, places), pick(part.start, places)
+    spatial = prod(shape) == conv.batch * conv.in_channels * prod(size) and set(part.step) == {1}
+    if conv.direction != "dgrad" or not spatial or Step("residual") in conv.epilogue:
+        return None
+    sides = zip(conv.pad_right, conv.input_size, start, size, strict=True)
+    return _changed(
+        layer,
+        layer.inputs,
+        input_size=size,
+        pad_left=tuple(map(sum, zip(start, conv.pad_left, strict=True))),
+        pad_right=tuple(right + whole - first - kept for right, whole, first, kept in sides),
     )
 
 

@@ -11,6 +11,7 @@ from .convolutions import products_as_layers
 from .fusion import fuse
 from .graph import Graph, Unplannable
 from .layouts import carry_layouts
+from .norms import find_norms
 from .ops import Foreign
 from .quantized.narrowing import keep_bytes
 from .quantized.reading import read_quantization
@@ -22,6 +23,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     recognise,
     keep_bytes,
     find_activations,
+    find_norms,
     carry_layouts,
     products_as_layers,
     requantize_in_layers,

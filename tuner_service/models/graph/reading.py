@@ -112,6 +112,8 @@ def _results(op: Foreign, inputs: Sequence[Value]) -> list[Value]:
     # ONNX's inference gives some transposed convolutions another size than its runtime does.
     if op.type == "ConvTranspose" and (conv := problem_of(op, inputs)):
         return [Value(conv.operands[2].shape, inputs[0].dtype)]
+    if op.type == "GroupNormalization":  # It has no inference.
+        return [Value(inputs[0].shape, inputs[0].dtype)]
     return list(map(_known, onnx_nodes.inferred(op, inputs), filter(None, op.proto.output)))
 
 

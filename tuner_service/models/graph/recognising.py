@@ -23,6 +23,7 @@ _ON_FLOATS: dict[str, Rule] = {
     "PRelu": arithmetic.prelu,
     "BatchNormalization": arithmetic.batch_norm,
     **dict.fromkeys(("LayerNormalization", "InstanceNormalization"), arithmetic.norm),
+    "GroupNormalization": arithmetic.group_norm,
     "Softmax": arithmetic.softmax,
     **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), arithmetic.mean),
     **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool"), arithmetic.pool),
