@@ -50,7 +50,14 @@ def _layer(
         x = out.dispatch("transform_input", kernel, [x, *before], [source], kernel.dtype)
     design.write(kernel := Floats(design.layer, design.lanes, w.shape[0], design.scratch, source))
     inputs = [x, w, *before, *after]
-    return out.dispatch("layer", kernel, inputs, y.shape, y.dtype, scratch=design.scratch)
+    return out.dispatch(_name(design), kernel, inputs, y.shape, y.dtype, scratch=design.scratch)
+
+
+def _name(design: Design) -> str:
+    """What a profile shows."""
+    conv = design.layer.conv
+    sizes, taps = ("x".join(map(str, each)) for each in (conv.output_size, conv.kernel_size))
+    return f"{type(design).__name__.lower()}_{conv.in_channels}_{conv.out_channels}_{sizes}_k{taps}"
 
 
 def _packed(out: Replacement, design: Design, w: Tensor) -> Tensor:
