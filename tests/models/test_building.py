@@ -96,11 +96,8 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
     refused = tuner("compile", *common, "-o", out, "--strict", check=False)
     assert (refused.returncode, refused.stdout.count("no winner"), out.exists()) == (1, 3, False)
 
-    tuned = tuner("tune", *common, "--total-budget", 17.9, "--max-trials", 1, "--json", *own)
-    results = json.loads(tuned.stdout)
-    assert results
-    assert {each["problem"]["batch"] for each in results} == {2}
-    tuner("tune", *common, "--budget", 3, "--max-trials", 1, *own)
+    tuned = tuner("tune", *common, "--total-budget", 240, "--max-trials", 1, "--json", *own)
+    assert {each["problem"]["batch"] for each in json.loads(tuned.stdout)} == {2}
     done = tuner("compile", *common, "-o", out, "--strict", "--verify", "--json", *own)
     report = json.loads(done.stdout)
     assert report[1]["status"] == "applied"
@@ -109,7 +106,7 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
     with service_down() as down:
         out.unlink()
         cached = tuner("compile", *common, "-o", out, "--json", *own, env=down)
-    assert "3 winners from the last build" in cached.stderr
+    assert "5 winners from the last build" in cached.stderr
     assert (json.loads(cached.stdout), out.exists()) == (report, True)
 
 

@@ -15,6 +15,7 @@ from tuner_service.jobs.reading import read_problems
 from tuner_service.jobs.service import Service
 from tuner_service.models.listing import flags_of, read_mlir
 from tuner_service.models.loading import kind_by_content
+from tuner_service.models.wanted import merged, planned_upload
 from tuner_service.records import Knobs
 from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
@@ -65,6 +66,7 @@ def read_file(
     service: TheService,
     dim: Annotated[list[str] | None, Form(description="A dynamic size: batch=1,4,8")] = None,
     target: Annotated[str | None, Form(max_length=500, description="For an MLIR model")] = None,
+    planned: Annotated[bool, Form(description="Add an ONNX model's layers as planned")] = False,
 ) -> ReadFile:
     """Reads a file of any format, and reports each bad line."""
     dims = parse_dims(filter(None, dim or ()))
@@ -74,10 +76,11 @@ def read_file(
             reading = read_mlir(data, origin, flags_of(service.target, target or None), dims)
         else:
             reading = importers.read_upload(data, origin, dims)
+        items = merged([*(planned_upload(data, dims) if planned else ()), *reading.items]).values()
     return ReadFile(
         problems=[
             ReadProblem(key=i.conv.key, count=i.count, problem=i.conv.to_json(), split_k=i.split_k)
-            for i in reading.items
+            for i in items
         ],
         errors=[BadLine(**asdict(line)) for line in reading.errors],
         warnings=[BadLine(**asdict(line)) for line in reading.warnings],

@@ -13,7 +13,8 @@ from tuner_service.errors import InputError
 from tuner_service.files import check_writable, write_atomically
 from tuner_service.importers import Item
 from tuner_service.listener import Listener
-from tuner_service.models.sources import flags_for, problems_of
+from tuner_service.models.sources import flags_for
+from tuner_service.models.wanted import wanted_of
 from tuner_service.models.winners import named_target
 from tuner_service.records import Pins, Target
 from tuner_service.schemas.errors import NotFound
@@ -45,8 +46,8 @@ def command(
     read, passed = models_and_problems(sources, dims, skip_invalid)
     user = flags_for(read, [*(flags or ()), *passed])
     chosen = bundle_target(target, user.of_target)
-    items = problems_of(read, lambda: chosen, user, parse_dims(dims), skip_invalid, Listener(note))
-    write_bundle(items, chosen, limit, output)
+    wanted = wanted_of(read, lambda: chosen, user, parse_dims(dims), skip_invalid, Listener(note))
+    write_bundle([*wanted.first, *wanted.later], chosen, limit, output)
     with beside(output):
         print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
 

@@ -1,6 +1,7 @@
 """`tuner submit`."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,11 +10,13 @@ from tuner_service.connection import connect, only_target, target_name
 from tuner_service.listener import Listener
 from tuner_service.models import work
 from tuner_service.models.listing import flags_of
+from tuner_service.models.loading import kind_of
+from tuner_service.models.wanted import merged, planned_layers
 from tuner_service.records import Options
 from tuner_service.schemas.fleet import TargetView
 
 from . import search_options as search
-from .sources import AsJson, Dims, SkipInvalid, Sources, read_sources
+from .sources import AsJson, Dims, SkipInvalid, Sources, parse_dims, read_sources
 from .tables import batch_line, note, print_json
 from .target_options import DeviceUri, Flags, TargetName
 
@@ -50,8 +53,10 @@ def command(
     )
     named = target_name(target, device, flags, Listener(note))
     items = read_sources(sources, dims, skip_invalid, lambda: flags_of(_stored, named))
+    models = [Path(source) for source in sources if kind_of(source) == "onnx"]
+    planned = [item for path in models for item in planned_layers(path, parse_dims(dims))]
     request = work.batch_request(
-        work.work_of(items, options),
+        work.work_of(list(merged([*planned, *items]).values()), options),
         target=named,
         retune=work.retune_of(retune, budget),
         priority=priority,

@@ -21,8 +21,9 @@ from tuner_service.schemas.jobs import NOT_REACHED, JobView
 from tuner_service.schemas.requests import BatchRequest
 
 from .budget import spend
-from .sources import Source, flags_for, problems_of
+from .sources import Source, flags_for
 from .spec_files import write_spec
+from .wanted import wanted_of
 from .winners import look_up
 from .work import Work, batch_request, name_of, options_of, retune_of, work_of
 
@@ -115,7 +116,8 @@ def tune_model(
     check_writable(path, may_be_folder=True)
     with closing(connect()) as connection:
         site = connection.site(target, device, user.of_target, listener)
-        items = problems_of(sources, lambda: site.target, user, dims or {}, skip_invalid, listener)
+        wanted = wanted_of(sources, lambda: site.target, user, dims or {}, skip_invalid, listener)
+        work, count = work_of([*wanted.first, *wanted.later], options), len(wanted.first)
         batches: list[Tuned] = []
 
         def run(work: Work, total_s: float | None) -> Work:
@@ -129,7 +131,7 @@ def tune_model(
 
         try:
             deadline = total_budget and started + total_budget
-            spend(work_of(items, options), [], deadline, run, listener)
+            spend(work[:count], work[count:], deadline, run, listener)
         except KeyboardInterrupt:
             if not batches:
                 raise
@@ -137,7 +139,7 @@ def tune_model(
     latest = {each.job.key: each for batch in batches for each in batch.results}
     reached = [each for each in latest.values() if each.job.error != NOT_REACHED]
     tuned = replace(batches[-1], results=reached)
-    own = [each for each in reached if each.winner]
+    own = [each for each in reached if each.winner and each.job.key not in wanted.planned_only]
     spec = tuned.spec_of(own)
     written = write_spec(spec, path) if own else []
     tuned = replace(tuned, compile_flags=written, warnings=listener.warnings, entries=spec.entries)
