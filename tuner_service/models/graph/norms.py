@@ -60,7 +60,7 @@ def _spelled(out: Builder, node: Node, producers: _Producers) -> Value | None:
 
 
 def _grouped(out: Builder, node: Node, producers: _Producers) -> Value | None:
-    """A norm of [batch, group, rest] gets the other axes back, so that they may lie in any order."""
+    """A norm of [batch, group, rest] gets its axes back, which may then lie in any order."""
     norm = producers.get(node.inputs[0]) if isinstance(node.op, Reshape) else None
     if not (norm and isinstance(norm.op, Normalize) and norm.op.axes == (2,)):
         return None
