@@ -20,7 +20,7 @@ class Corner:
 def finish(out: Floats, sums: list[list[str]], fold: int, outputs: int, corner: Corner) -> None:
     """`sums` are by row and vector, and hold `outputs` channels."""
     layer, lanes, step = out.layer, out.lanes, len(sums[0]) * out.lanes
-    if layer.y.channel == 1 and not any(each.is_activation for each in layer.conv.epilogue):
+    if layer.y.channel == 1 and not out.finishes_slowly:
         for i, totals in enumerate(sums):
             _pixel(out, _folded(out, totals, fold), outputs, corner, i, i == len(sums) - 1)
         return

@@ -45,6 +45,11 @@ class Floats(Program):
         steps = (step for step in self.layer.conv.epilogue if step.tensor)
         return [b for step, b in zip(steps, self._after, strict=True) if step.tensor == "full"]
 
+    @property
+    def finishes_slowly(self) -> bool:
+        """Whether the epilogue has many instructions."""
+        return any(step.is_activation for step in self.layer.conv.epilogue)
+
     def padding(self, lanes: int) -> str:
         return self.zeros(lanes, self.dtype)
 

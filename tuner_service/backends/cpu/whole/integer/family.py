@@ -8,6 +8,7 @@ from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.records import Knobs, Pins, Target
 
 from ...host import VECTORS, features_of
+from ..depthwise import Depthwise
 from ..designs import ranked
 from ..entries import Design
 from ..prior import Prior
@@ -31,7 +32,15 @@ def designs(words: Words, target: Target, prior: Prior, pins: Pins) -> list[Desi
         cpu = replace(cpu, fused=False, registers=cpu.registers - cpu.registers // 32)
     exact = schemes.GAIN * words.largest_sum <= INTEGER_RANGE["i32"][1]
     tiles = [schemes.OUTPUTS] if pins.winograd and exact and not words.bytewise else []
-    return ranked(words.view, cpu, prior, target.threads or 1, tiles, words.is_read_as_it_is)
+    found = ranked(words.view, cpu, prior, target.threads or 1, tiles, words.is_read_as_it_is)
+    return found if not dot or dot.accumulates else list(map(_half_as_unrolled, found))
+
+
+def _half_as_unrolled(design: Design) -> Design:
+    """A step has twice the instructions."""
+    if isinstance(design, Depthwise):
+        return design
+    return replace(design, unroll=max(design.unroll // 2, 1))
 
 
 def repays_packing(conv: Conv) -> bool:

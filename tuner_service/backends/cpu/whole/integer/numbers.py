@@ -1,7 +1,8 @@
 """What the 8-bit kernels do with values: centre them, multiply, and requantize the sums."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import prod
-from struct import pack, unpack
 
 from tuner_service.compiler.text import signless
 from tuner_service.problem.dtypes import INTEGER_RANGE
@@ -11,11 +12,7 @@ from ...vector_ir import Buffer, vector
 from ..numbers import Floats
 from ..program import Index, Program
 from .lanes import Lanes
-from .table import Table
-
-_ROUNDER = 1.5 * 2**23
-"""Adding it rounds to a whole number. The sum's bits go up with the number, however large."""
-_ROUNDER_BITS: int = unpack("i", pack("f", _ROUNDER))[0]
+from .table import ROUNDER, Table
 
 
 class Integers(Floats):
@@ -41,10 +38,15 @@ class Integers(Floats):
         self.x, self._values, self.w = self.buffers[:3]
         self.y, self.scratch = self.buffers[-1 - len(own)], self.buffers[-1]
         self._residuals = self.buffers[3:][:residuals]
+        self._known: dict[str, str] = {}
 
     @property
     def residuals(self) -> list[Buffer]:
         return self._residuals
+
+    @property
+    def finishes_slowly(self) -> bool:
+        return self._words.conv.operands[2].has("quantize") or super().finishes_slowly
 
     def padding(self, lanes: int) -> str:
         if self._table.corrects:
@@ -107,8 +109,8 @@ class Integers(Floats):
         value = each.wide(total, held, "f32")
         for count, (step, start) in enumerate(zip(table.steps, table.rows, strict=False), 1):
             if step.op == "quantize":
-                zero, last = self.spread(self._values, start, lanes), count == len(table.steps)
-                value = (self._bytes if last else self._steps_of)(value, zero, lanes)
+                back, last = self.spread(self._values, start, lanes), count == len(table.steps)
+                value = (self._bytes if last else self._steps_of)(value, back, lanes)
             elif step.tensor == "full":
                 other = each.wide(self.beside(next(residuals), at, lanes), dtype, "f32")
                 value = math.add(value, other)
@@ -118,20 +120,31 @@ class Integers(Floats):
             value = each.cast("truncf", value, "f32", dtype)
         self.place(value, at, lanes)
 
-    def _steps_of(self, value: str, zero: str, lanes: int) -> str:
+    def _steps_of(self, value: str, back: str, lanes: int) -> str:
         """Rounded, moved and saturated, but still in f32."""
-        math, low_high = VectorMath(self, lanes), INTEGER_RANGE[self._words.conv.output_dtype]
-        back = math.sub(_ROUNDER, Lanes(self, lanes).wide(zero, "i32", "f32"))
-        return math.clamp(math.sub(math.add(value, _ROUNDER), back), *low_high)
+        math, limits = VectorMath(self, lanes), INTEGER_RANGE[self._words.conv.output_dtype]
+        back = Lanes(self, lanes).cast("bitcast", back, "i32", "f32")
+        return math.clamp(math.sub(math.add(value, ROUNDER), back), *limits)
 
-    def _bytes(self, value: str, zero: str, lanes: int) -> str:
+    def _bytes(self, value: str, back: str, lanes: int) -> str:
         each, (low, high) = Lanes(self, lanes), INTEGER_RANGE[self._words.conv.output_dtype]
-        bits = each.cast("bitcast", VectorMath(self, lanes).add(value, _ROUNDER), "f32", "i32")
-        back = each.op("subi", self.hoisted(_splat(_ROUNDER_BITS, lanes)), zero)
+        bits = each.cast("bitcast", VectorMath(self, lanes).add(value, ROUNDER), "f32", "i32")
         # The lower bound comes first, or the bits of a negative sum would wrap.
         whole = each.op("subi", each.op("maxsi", bits, each.op("addi", back, low)), back)
         return each.cast("trunci", each.op("minsi" if low else "minui", whole, high), "i32", "i8")
 
+    def op(self, text: str) -> str:
+        """What cannot change is computed once in a region: LLVM would read the table anew."""
+        pure = text.startswith(("arith.", "llvm.bitcast", "vector.broadcast"))
+        if not (pure or f" {self._values.name}[" in text):
+            return super().op(text)
+        if text not in self._known:
+            self._known[text] = super().op(text)
+        return self._known[text]
 
-def _splat(value: int, lanes: int) -> str:
-    return f"arith.constant dense<{value}> : {vector(lanes, 'i32')}"
+    @contextmanager
+    def region(self, head: str, tail: str = "") -> Iterator[None]:
+        outside = self._known.copy()
+        with super().region(head, tail):
+            yield
+        self._known = outside

@@ -17,6 +17,9 @@ from .lanes import Lanes
 from .words import Words
 
 _LANES = 16
+ROUNDER = 1.5 * 2**23
+"""Adding it rounds to a whole number. The sum's bits go up with the number, however large."""
+_ROUNDER_BITS = 0x4B400000
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,9 @@ class Table:
             self._bias(out, next(inputs) if self.bias else None, zero)
         for step, start in zip(self.steps, self.rows, strict=False):
             if step.tensor == "single":
+                # What takes a rounded sum to its result, as a float or as its bits.
                 value = wide.wide(out.spread(next(inputs), 0, _LANES), y.dtype)
+                value = wide.op("addi", wide.op("muli", value, -1), _ROUNDER_BITS)
                 out.put(value, table, start, _LANES)
             elif step.tensor == "channel":
                 _copy(out, next(inputs), start)
