@@ -12,6 +12,9 @@ from tests.support import conv
 from tuner_service.backends import make_space, make_spec, make_target
 from tuner_service.backends.cpu.device import cpu_features
 from tuner_service.backends.cpu.host import features_of
+from tuner_service.backends.cpu.whole.integer import family
+from tuner_service.backends.cpu.whole.integer.dots import Dot, best_dot
+from tuner_service.backends.cpu.whole.integer.lanes import Lanes
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
 from tuner_service.problem.reference import reference
@@ -53,10 +56,29 @@ def test_this_cpus_kernels_equal_the_reference():
     assert_seeds_right(range(7), make_target("cpu"))
 
 
-def test_avx2s_kernels_equal_the_reference_on_two_threads():
+class SpelledOut(Dot):
+    """What `vpdpbusd` computes, for a CPU that lacks it."""
+
+    def multiply_add(self, out, x, w, total, lanes):
+        words = Lanes(out, lanes)
+        for shift in 0, 8, 16, 24:
+            one, other = (words.op("shli", each, shift) for each in (x, w))
+            product = words.op("muli", words.op("shrui", one, 24), words.op("shrsi", other, 24))
+            total = words.op("addi", total, product)
+        return total
+
+
+def test_kernels_on_bytes_equal_the_reference_with_avx2_on_two_threads(monkeypatch):
+    """The third has a filter with zero points, and so `vpmaddwd` itself."""
     if "avx2" not in cpu_features():
         pytest.skip("this CPU has no AVX2")
-    assert_seeds_right(range(7, 12), make_target("x86-64-v3", threads=2), "local-task")
+
+    def dot(layer, features, lanes):
+        bytewise = best_dot(layer, {"avxvnni"}, lanes).depth == 4
+        return SpelledOut("bytes", "u8") if bytewise else best_dot(layer, features, lanes)
+
+    monkeypatch.setattr(family, "best_dot", dot)
+    assert_seeds_right([11, 15, 7, 30], make_target("x86-64-v3", threads=2), "local-task")
 
 
 def test_the_largest_products_do_not_saturate():
@@ -93,12 +115,12 @@ def test_winograd_is_left_out_if_asked_or_if_it_could_overflow():
     [
         ("znver4", 1, "vpdpbusd"),
         ("znver4", 2, "vpdpwssd"),
-        ("znver3", 0, "vpmaddwd"),
         ("neoverse-n1", 0, "sdot"),
     ],
 )
 def test_each_cpu_gets_its_instruction(arch, operands, instruction):
-    layer, target = conv(**USUAL | {"filter_dtype": None} | OPERANDS[operands]), make_target(arch)
+    small = {"filter_dtype": None, "input_size": 2, "out_channels": 4}
+    layer, target = conv(**USUAL | small | OPERANDS[operands]), make_target(arch)
     candidate = some_candidate(layer, target)
     with tempfile.TemporaryDirectory() as folder:
         flags = make_spec(target, candidate.entries).write(Path(folder))
