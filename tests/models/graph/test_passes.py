@@ -116,6 +116,11 @@ def test_what_is_computed_twice_is_one_layer():
     assert len(layers(checked(s, *results))) == 2
 
 
+def test_no_window_of_a_pool_starts_in_its_padding():
+    s, options = Sketch(), {"strides": [2, 2], "pads": [1] * 4, "ceil_mode": 1}
+    checked(s, s("MaxPool", s.input(1, 2, 5, 6), kernel_shape=[2, 2], **options))
+
+
 @pytest.mark.parametrize("opset", [9, 10, 11])
 def test_an_old_model_means_what_it_meant(opset):
     s = Sketch(opset=opset)

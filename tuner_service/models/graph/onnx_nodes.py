@@ -14,7 +14,7 @@ VIEWS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 SMALL = 64
 """Constants up to this size may decide a shape, and are read even without the weights."""
 
-_LARGEST_GROWTH = 2**24
+_LARGEST_GROWTH = 2**27
 _IR_VERSION = 10
 _QUICK: dict[str, Callable[..., Array]] = {
     "Add": np.add,
@@ -93,6 +93,8 @@ def _computed(op: Foreign, arrays: Sequence[Array], first: Value) -> Sequence[Ar
         return [arrays[0].reshape(first.shape)]
     if op.type == "Transpose":
         return [arrays[0].transpose(op.attributes.get("perm"))]
+    if op.type == "ConstantOfShape" and "value" in op.attributes:
+        return [np.broadcast_to(numpy_helper.to_array(op.attributes["value"]).flat[0], first.shape)]
     if op.type in _QUICK:
         return [_QUICK[op.type](*arrays)]
     if op.type not in _EVALUATED:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from .ops import Foreign
 
 _OPSET, _OLDEST_OPSET = 17, 13
 """IREE has no lowering for many ops before the first. Before the second, some mean other things."""
+_EXACT_POOLS = 22
 
 
 def read_file(path: Path, dims: Mapping[str, int], weights: bool) -> Graph:
@@ -112,6 +114,8 @@ def _results(op: Foreign, inputs: Sequence[Value]) -> list[Value]:
     # ONNX's inference gives some transposed convolutions another size than its runtime does.
     if op.type == "ConvTranspose" and (conv := problem_of(op, inputs)):
         return [Value(conv.operands[2].shape, inputs[0].dtype)]
+    if op.attributes.get("ceil_mode"):  # Likewise, until that opset.
+        op = replace(op, opsets={**op.opsets, "": max(op.opsets[""], _EXACT_POOLS)})
     if op.type == "GroupNormalization":  # It has no inference.
         return [Value(inputs[0].shape, inputs[0].dtype)]
     return list(map(_known, onnx_nodes.inferred(op, inputs), filter(None, op.proto.output)))
