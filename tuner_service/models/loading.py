@@ -89,8 +89,8 @@ def open_model(path: Path, dims: Dims, *, weights: bool) -> Iterator[Model]:
             yield _at_sizes(model, Sizing.of(path, dims), weights)
         elif dims:
             function, given = f"{__package__}.dynamic.freezing:freeze", replace(model, mlir=path)
-            isolation.call(function, given.with_views(), model.mlir, dict(dims), doing=doing)
-            yield model
+            note = isolation.call(function, given.with_views(), model.mlir, dict(dims), doing=doing)
+            yield replace(model, note=note)
         else:
             yield replace(model, mlir=path)
 

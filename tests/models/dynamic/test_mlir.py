@@ -26,11 +26,12 @@ def test_a_dynamic_model_takes_any_size(tmp_path, dims):
     (path := tmp_path / "m.mlir").write_text(MODEL)
     target, device = attach("local-sync").target, machine("local-sync")
     store(conv(batch=2), first_winner(conv(batch=2), target), target)
-    built = compile_model(path, device="local-sync", dims=dims)
+    said = []
+    built = compile_model(path, device="local-sync", dims=dims, on_message=said.append)
     if dims:
         found = [(layer.conv.key, layer.status) for layer in built.layers]
         assert found == [(conv().key, "no_winner"), (conv(batch=2).key, "applied")]
-        assert built.unsupported == []
+        assert (built.unsupported, [line for line in said if "unlisted" in line]) == ([], [])
     else:
         assert "stay untuned ('stem'): give --dim batch=SIZE" in built.warnings[0]
     program, w = device.load(built.module), torch.randn(16, 8, 3, 3)

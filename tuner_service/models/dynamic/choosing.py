@@ -10,7 +10,7 @@ from functools import partial
 from tuner_service.compiler.text import Writer, commas
 
 GENERAL = "tuner.general"
-"""Marks a function that is left to IREE on purpose."""
+"""Marks a function for any size, which is left to IREE on purpose."""
 ENTRY = "tuner.entry"
 """On the function for a listed size, names the entry point that calls it."""
 AT = " at sizes "
@@ -91,7 +91,7 @@ class EntryPoint(Writer):
         self._types = f"({commas([VIEW] * results)})"
         declared = commas(f"{name}: {VIEW}" for name in self._given)
         head = f"util.func public {_symbol(name)}({declared}) -> {self._types}"
-        with self.region(f"{head} attributes {{iree.abi.stub}}"):
+        with self.region(f"{head} attributes {{iree.abi.stub, {GENERAL}}}"):
             self._end("util.return", self._choose())
         views = commas([VIEW] * arguments)
         for function in self._functions:

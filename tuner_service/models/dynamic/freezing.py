@@ -1,44 +1,70 @@
 """Gives an MLIR model's dynamic sizes their values. It runs in a child."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.passmanager import PassManager
 
 from tuner_service.compiler.reading import walk
-from tuner_service.importers.sizes import Dims, combinations
+from tuner_service.importers.sizes import Dims, listed
 
-from .choosing import Choices, Sizes, function_for, symbol_at
+from .choosing import Part, Sizes, function_for, symbol_at
+from .items import FEW, MANY, Unproved, choices_among
 from .joining import add_entry_point, entry_points, hide, name_of, save
+from .linalg_proof import independent
 
-Places = Mapping[str, list[tuple[int, int]]]
 
-
-def freeze(source: Path, target: Path, dims: Dims) -> None:
-    """`source` takes buffer views."""
+def freeze(source: Path, target: Path, dims: Dims) -> str:
+    """`source` takes buffer views. Returns what the user should know of unlisted sizes."""
     with ir.Context(), ir.Location.unknown():
         module = ir.Module.parse(source.read_bytes())
-        table = ir.SymbolTable(module.operation)
-        for entry in entry_points(module):
-            name = name_of(entry)
-            twins = [table[each].operation for each in (name, f"{name}$async") if each in table]
-            places = _places(twins[-1])
-            sizes = combinations({symbol: dims[symbol] for symbol in places if symbol in dims})
-            if len(sizes) == 1:
-                _freeze(twins[-1], places, sizes[0])
-                continue
-            for place, each in enumerate([*sizes, None]):
-                copies = [op.clone(ip=ir.InsertionPoint(module.body)).operation for op in twins]
-                for op in copies:
-                    renamed = function_for(name_of(op), place)
-                    ir.SymbolTable.replace_all_symbol_uses(name_of(op), renamed, copies[0])
-                    hide(op, renamed, name if each else None)
-                _freeze(copies[-1], places, each or {})
-            add_entry_point(module, name, entry, Choices(places, sizes, [], general=True))
-            for op in twins:
-                op.erase()
+        notes = [_for_sizes(module, entry, listed(dims)) for entry in entry_points(module)]
         save(module, target)
+    return max(notes, key=len, default="")
+
+
+def _for_sizes(module: Any, entry: Any, lists: Mapping[str, list[int]]) -> str:
+    name, table = name_of(entry), ir.SymbolTable(module.operation)
+    twins = [table[each].operation for each in (name, f"{name}$async") if each in table]
+    places: dict[str, list[tuple[int, int]]] = {}
+    for argument, op in _imports(twins[-1]):
+        for axis in _dynamic(op):
+            places.setdefault(symbol_at(argument, axis), []).append((argument, axis))
+    fixed = {symbol: sizes[0] for symbol, sizes in lists.items() if len(sizes) == 1}
+    choices, note = choices_among(places, lists, partial(_proved, module, twins[-1], fixed))
+    if len(choices.sizes) == 1:
+        _freeze(twins[-1], fixed)
+        return ""
+    for place, sizes in enumerate([*choices.sizes, {}] if choices.general else choices.sizes):
+        copies = [op.clone(ip=ir.InsertionPoint(module.body)).operation for op in twins]
+        for op in copies:
+            renamed = function_for(name_of(op), place)
+            ir.SymbolTable.replace_all_symbol_uses(name_of(op), renamed, copies[0])
+            hide(op, renamed, name if sizes else None)
+        _freeze(copies[-1], {**fixed, **sizes})
+    add_entry_point(module, name, entry, choices)
+    for op in twins:
+        op.erase()
+    return note
+
+
+def _proved(
+    module: Any, function: Any, fixed: Sizes, symbol: str, others: Sizes
+) -> tuple[list[Part], list[Part]]:
+    copies = [function.clone(ip=ir.InsertionPoint(module.body)).operation for _ in range(2)]
+    try:
+        for copy, count in zip(copies, (FEW, MANY), strict=True):
+            _freeze(copy, {**fixed, **others, symbol: count})
+            PassManager.parse("util.func(canonicalize,cse,canonicalize)").run(copy)
+        return independent(*copies)
+    except ir.MLIRError:
+        raise Unproved("it takes only some sizes") from None
+    finally:
+        for copy in copies:
+            copy.erase()
 
 
 def _imports(function: Any) -> Iterator[tuple[int, Any]]:
@@ -47,29 +73,36 @@ def _imports(function: Any) -> Iterator[tuple[int, Any]]:
             yield ir.BlockArgument(op.operands[0]).arg_number, op
 
 
-def _places(function: Any) -> Places:
-    found: dict[str, list[tuple[int, int]]] = {}
-    for argument, op in _imports(function):
-        for axis in (axis for axis, size in enumerate(op.results[0].type.shape) if size < 0):
-            found.setdefault(symbol_at(argument, axis), []).append((argument, axis))
-    return found
+def _dynamic(imported: Any) -> list[int]:
+    return [axis for axis, size in enumerate(imported.results[0].type.shape) if size < 0]
 
 
-def _freeze(function: Any, places: Places, sizes: Sizes) -> None:
-    """A cast at each argument, which IREE's canonicalization carries through the ops."""
-    given = {place: size for symbol, size in sizes.items() for place in places[symbol]}
+def _freeze(function: Any, sizes: Sizes) -> None:
+    """Each argument is imported as static, and IREE's canonicalization carries that on."""
     for argument, op in _imports(function):
-        (value,), index = op.results, ir.IndexType.get()
-        shape = [given.get((argument, axis), size) for axis, size in enumerate(value.type.shape)]
-        dynamic = [axis for axis, size in enumerate(value.type.shape) if size < 0]
-        for axis, dim in zip(dynamic, list(op.operands)[1:], strict=False):
-            if shape[axis] >= 0:
-                with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]):
-                    number = {"value": ir.IntegerAttr.get(index, shape[axis])}
-                    constant = ir.Operation.create("arith.constant", [index], [], number)
-                dim.replace_all_uses_with(constant.result)
-        static = ir.RankedTensorType.get(shape, value.type.element_type)
-        with ir.InsertionPoint.after(op):
-            known = ir.Operation.create("tensor.cast", [static], [value])
-            again = ir.Operation.create("tensor.cast", [value.type], [known.result])
-        value.replace_all_uses_except(again.result, known)
+        (value,), (view, *rest), index = op.results, op.operands, ir.IndexType.get()
+        shape, dims = list(value.type.shape), dict(zip(_dynamic(op), rest, strict=False))
+        known = {
+            axis: dims.pop(axis) for axis in _dynamic(op) if symbol_at(argument, axis) in sizes
+        }
+        for axis, dim in known.items():
+            shape[axis] = sizes[symbol_at(argument, axis)]
+            with ir.InsertionPoint.at_block_begin(function.regions[0].blocks[0]):
+                number = {"value": ir.IntegerAttr.get(index, shape[axis])}
+                constant = ir.Operation.create("arith.constant", [index], [], number)
+            dim.replace_all_uses_with(constant.result)
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        counts, outer = list(attributes["operandSegmentSizes"]), attributes["target_encoding"].value
+        counts[1] = len(dims)
+        attributes["operandSegmentSizes"] = ir.DenseI32ArrayAttr.get(counts)
+        encoding, static = (
+            ir.RankedTensorType.get(shape, t.element_type) for t in (outer, value.type)
+        )
+        attributes["target_encoding"] = ir.TypeAttr.get(encoding)
+        operands = [view, *dims.values(), *rest[len(dims) + len(known) :]]
+        with ir.InsertionPoint(op):
+            new = ir.Operation.create(op.name, [static], operands, attributes)
+            value.replace_all_uses_with(
+                ir.Operation.create("tensor.cast", [value.type], [new.result]).result
+            )
+        op.erase()

@@ -1,6 +1,7 @@
 """Which functions an ONNX model needs for several sizes. It runs in a child."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -8,10 +9,10 @@ import onnx.inliner
 
 from tuner_service.errors import InputError
 from tuner_service.importers.onnx import shapes
-from tuner_service.importers.sizes import combinations
 
-from .choosing import Choices, Cut
-from .independence import Unproved, independent
+from .choosing import Choices
+from .items import choices_among
+from .onnx_proof import independent
 
 
 def choices_for(source: Path, dims: Mapping[str, list[int]]) -> tuple[Choices, str]:
@@ -29,15 +30,4 @@ def choices_for(source: Path, dims: Mapping[str, list[int]]) -> tuple[Choices, s
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
             if dim.dim_param in dims:
                 places.setdefault(dim.dim_param, []).append((argument, axis))
-    several = {name: dims[name] for name in places}
-    cuts, cause = [], ""
-    for symbol in sorted(places, key=lambda name: min(axis for _, axis in places[name])):
-        rest = combinations({name: sizes for name, sizes in several.items() if name != symbol})
-        try:
-            cuts = [Cut(symbol, others, *independent(model, symbol, others)) for others in rest]
-            break
-        except (Unproved, onnx.shape_inference.InferenceError) as error:
-            cause = cause or f", since the work cannot be cut along {symbol}: {error}"
-    left = [name for name in places if not cuts or name != cuts[0].symbol]
-    note = f"an unlisted size of {' or '.join(left)} runs on IREE's own code{cause * (not cuts)}"
-    return Choices(places, combinations(several), cuts, bool(left)), note if left else ""
+    return choices_among(places, dims, partial(independent, model))

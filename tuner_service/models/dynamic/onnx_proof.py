@@ -5,10 +5,8 @@ from the size, or each of its elements belongs to one item. Any op that is not k
 items apart fails the proof.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import onnx
@@ -17,9 +15,8 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from tuner_service.importers.onnx import folding, shapes
 
 from .choosing import Part
+from .items import FEW, MANY, Items, Unproved
 
-_FEW, _MANY = 67, 1_000_003
-"""Primes, so that they divide no other size, and too large for a tensor of them to be folded."""
 _ROUNDS = 200
 _DTYPES: dict[int, str] = {
     TensorProto.FLOAT: "f32",
@@ -55,24 +52,11 @@ _BY_SHAPE = _names("""
 _SHAPE_OPERAND = {"Reshape": 1, "Expand": 1, "Tile": 1, "Resize": 3, "ConstantOfShape": 0}
 
 
-class Unproved(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class _Items:
-    """Place `i` of the axis belongs to item `i // run`, modulo their number."""
-
-    shape: Sequence[int]
-    axis: int
-    run: int
-
-
 def independent(
     model: ModelProto, symbol: str, dims: Mapping[str, int]
 ) -> tuple[list[Part], list[Part]]:
     """The arguments and the results. `dims` bind the other symbolic sizes."""
-    few, many = (_inferred(model, {**dims, symbol: size}) for size in (_FEW, _MANY))
+    few, many = (_inferred(model, {**dims, symbol: size}) for size in (FEW, MANY))
     proof = _Proof(few, many)
     for node, twin in zip(few.graph.node, many.graph.node, strict=True):
         proof.step(node, twin)
@@ -87,7 +71,10 @@ def _inferred(given: ModelProto, dims: Mapping[str, int]) -> ModelProto:
     del model.graph.output[:]
     del model.graph.value_info[:]
     for _ in range(_ROUNDS):
-        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        try:
+            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        except onnx.shape_inference.InferenceError:
+            raise Unproved("it takes only some sizes") from None
         if not folding.fold(model, shapes.static(model.graph)):
             break
     return model
@@ -101,13 +88,12 @@ class _Proof:
         self._values = {tensor.name: tensor for tensor in few.graph.initializer}
         self.arguments = [each.name for each in few.graph.input if each.name not in self._values]
         self._counted: set[str] = set()
-        self._items = {
-            name: self._along(name, 1) for name in self.arguments if self._axes(name) != []
-        }
+        varying = (x for x in self.arguments if self._few.get(x) != self._many.get(x))
+        self._items = {name: self._along(name, 1) for name in varying}
 
     def part(self, name: str) -> Part:
         axis = self._items[name].axis if name in self._items else None
-        if name not in self._few or (axis is not None and self._few[name][axis] != _FEW):
+        if name not in self._few or (axis is not None and self._few[name][axis] != FEW):
             raise Unproved(f"{name!r} is not one for each item")
         if not (dtype := _DTYPES.get(self._tensors[name][0])):
             raise Unproved(f"the type of {name!r} cannot be cut")
@@ -129,36 +115,24 @@ class _Proof:
             for name in filter(None, node.output):
                 if not (known and (run := self._run(node, given, name))):
                     label = node.name or name
-                    raise Unproved(f"{node.op_type} node {label!r:.100} may mix them")
+                    raise Unproved(f"{node.op_type} node {label!r:.100} may mix the items")
                 self._items[name] = self._along(name, run)
 
-    def _axes(self, name: str) -> list[int] | None:
-        """Those whose size follows the number of items."""
-        if name not in self._few or len(self._few[name]) != len(self._many.get(name, ())):
-            return None
-        return [i for i, size in enumerate(self._few[name]) if size != self._many[name][i]]
+    def _along(self, name: str, run: int) -> Items:
+        return Items.of(self._few.get(name, ()), self._many.get(name, ()), run, f"{name!r:.100}")
 
-    def _along(self, name: str, run: int) -> _Items:
-        axes = self._axes(name) or []
-        if len(axes) == 1:
-            few, many = self._few[name][axes[0]], self._many[name][axes[0]]
-            if few * _MANY == many * _FEW and few % (_FEW * run) == 0:
-                return _Items(self._few[name], axes[0], run)
-        raise Unproved(f"the shape of {name!r:.100} does not keep them apart")
-
-    def _run(self, node: NodeProto, given: Mapping[int, _Items], result: str) -> int | None:
+    def _run(self, node: NodeProto, given: Mapping[int, Items], result: str) -> int | None:
         """That of the result's items, if the op keeps them apart."""
         op, out = node.op_type, self._along(result, 1)
         if not given:
             # A value that is repeated for every item.
             repeats = op in ("Expand", "Tile", "ConstantOfShape")
-            return 1 if repeats and out.shape[out.axis] == _FEW else None
+            return 1 if repeats and out.size == FEW else None
         x = next(iter(given.values()))
         if op == "Squeeze" and len(node.input) + len(node.attribute) == 1:
             return None  # It would take the axis of a single item too.
         if op in _RESHAPES and set(given) == {0}:
-            run, rest = divmod(x.run * prod(x.shape[x.axis + 1 :]), prod(out.shape[out.axis + 1 :]))
-            return None if rest else run
+            return x.run_in(out)
         attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         if any(each.run != x.run for each in given.values()):
             return None
@@ -171,11 +145,11 @@ class _Proof:
         elif len(given) > 1:
             apart = op == "MatMul" and len(from_end) == 1 and min(from_end) < -2
         else:
-            whole = x.shape[x.axis] == out.shape[out.axis]
+            whole = x.size == out.size
             apart = (whole or op == "Split") and self._alone(node, attributes, min(given), x)
         return x.run if apart else None
 
-    def _alone(self, node: NodeProto, attributes: dict[str, Any], place: int, x: _Items) -> bool:
+    def _alone(self, node: NodeProto, attributes: dict[str, Any], place: int, x: Items) -> bool:
         """For an op with items in one operand only."""
         op, rank = node.op_type, len(x.shape)
         if place:

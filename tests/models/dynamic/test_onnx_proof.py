@@ -1,7 +1,8 @@
 import onnx.parser
 import pytest
 
-from tuner_service.models.dynamic.independence import Unproved, independent
+from tuner_service.models.dynamic.items import Unproved
+from tuner_service.models.dynamic.onnx_proof import independent
 
 HEAD = """<ir_version: 8, opset_import: ["" : 17]>
 g (float[n,4,6,6] x, float[4,4,1,1] w, float[1,1,4] token) => (float[] y) {
