@@ -66,10 +66,12 @@ class Softmax:
 
 @dataclass(frozen=True)
 class Heads:
-    """Where [batch, head, token, feature] lies in a tensor. A stride of 0 repeats."""
+    """A tensor's strides. One of 0 repeats."""
 
-    strides: tuple[int, int, int, int]
-    offset: int = 0
+    batch: int
+    head: int
+    token: int
+    feature: int
 
 
 @dataclass(frozen=True)

@@ -91,15 +91,15 @@ def resize(rng, source, result, channels, most_taps):
     return ops.Resize(2, source, channels, tuple(tables)), [x], y
 
 
-def _heads(view, offset=0):
-    return ops.Heads(tuple(stride // view.itemsize for stride in view.strides), offset)
+def _heads(view):
+    return ops.Heads(*(stride // view.itemsize for stride in view.strides))
 
 
 def attention(rng, heads, queries, keys, depth, value_depth, mask_shape=None):
     """Queries are a slice of a wider tensor, and keys are stored transposed."""
     wide, k = _normal(rng, 2, queries, 2, heads, depth), _normal(rng, 2, heads, depth, keys)
     v = _normal(rng, 2, keys, heads, value_depth)
-    q, inputs, mask = wide[:, :, 1].swapaxes(1, 2), [wide, k, v], None
+    q, inputs, mask = wide[:, :, 0].swapaxes(1, 2), [wide, k, v], None
     scores = 0.4 * (q @ k)
     if mask_shape:
         inputs.append(_normal(rng, *mask_shape))
@@ -110,4 +110,4 @@ def attention(rng, heads, queries, keys, depth, value_depth, mask_shape=None):
     y = np.ascontiguousarray((_softmax(scores) @ v.swapaxes(1, 2)).swapaxes(1, 2))
     places = map(_heads, (k.swapaxes(2, 3), v.swapaxes(1, 2), y.swapaxes(1, 2)))
     sizes = 2, heads, queries, keys, depth, value_depth
-    return ops.Attention(*sizes, 0.4, _heads(q, heads * depth), *places, mask), inputs, y
+    return ops.Attention(*sizes, 0.4, _heads(q), *places, mask), inputs, y

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from .graph import Builder, Graph, Node, Value
-from .ops import Axes, Product, Reshape, Sizes, Transpose, pick
+from .ops import Attention, Axes, Product, Reshape, Sizes, Transpose, pick
 
 _Runs = list[tuple[Sizes, Sizes]]
 """The axes of a reshape's source and result that hold the same elements. None has size 1."""
@@ -48,6 +48,12 @@ class _Held:
             if len(right.shape) == 2 and left is not right and _ends_alike(left, self.order(left)):
                 rows = tuple(axis for axis in self.order(left) if axis != len(left.shape) - 1)
                 orders[left] = orders[node.output] = (*rows, len(rows))
+        elif isinstance(op, Attention):
+            # Keys and values are read as they lie, and the result is ready for its projection.
+            q, k, v, *_ = node.inputs
+            orders |= {k: self.order(k), v: self.order(v), node.output: (0, 2, 1, 3)}
+            orders[q] = (*(axis for axis in self.order(q) if axis != 3), 3)
+            op = replace(op, orders=tuple(orders[each] for each in (*node.inputs, node.output)))
         elif permuted := op.permuted(order):
             op = permuted
             orders |= {value: order for value in orders if len(value.shape) == len(order)}

@@ -87,6 +87,15 @@ class Product(Op):
 
 
 @dataclass(frozen=True)
+class Attention(Op):
+    """softmax(scale * q k + mask) v, each [batch, head, rows, columns]. A mask may repeat."""
+
+    scale: float
+    orders: tuple[Sizes, ...]
+    """How those axes lie in q, k, v, the mask if there is one, and the result."""
+
+
+@dataclass(frozen=True)
 class Elementwise(Pointwise):
     """Its inputs have the result's rank, and an axis of size 1 repeats."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from tuner_service.importers.onnx.shapes import is_convolution
 
 from .activations import find_activations
+from .attention import find_attention
 from .convolutions import products_as_layers
 from .fusion import fuse
 from .graph import Graph, Unplannable
@@ -24,6 +25,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     keep_bytes,
     find_activations,
     find_norms,
+    find_attention,
     carry_layouts,
     products_as_layers,
     requantize_in_layers,

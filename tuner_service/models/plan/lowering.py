@@ -18,6 +18,7 @@ from tuner_service.problem.shapes import extent
 
 from ..graph import ops
 from ..graph.graph import FLOATS, Node, Value, constant
+from .kernels import kernel
 
 if TYPE_CHECKING:
     from .module import ModuleWriter
@@ -27,7 +28,7 @@ _LOWEST = "0xFF800000"
 
 
 def lower(out: "ModuleWriter", node: Node, inputs: Sequence[Tensor]) -> Tensor:
-    return write(node.op, out, inputs, node.output)
+    return kernel(out, node, inputs) or write(node.op, out, inputs, node.output)
 
 
 @singledispatch

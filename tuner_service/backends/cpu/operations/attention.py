@@ -36,7 +36,7 @@ class Tiling:
 
 def attention_tiling(op: Attention, cpu: Vectors) -> Tiling | None:
     """None if the kernel cannot read the tensors, or the heads are too deep for the stack."""
-    if any(each.strides[3] != 1 for each in (op.q, op.result, op.mask) if each):
+    if any(each.feature != 1 for each in (op.q, op.result, op.mask) if each):
         return None
     found = []
     for vectors in range(1, 5):
@@ -104,11 +104,11 @@ class _Block:
             row = out.op(f"arith.minui {number}, {out.plus(count, constant=-rows)} : index")
             place = self._place(op.k, out.plus(start, row))
             zeros = [[out.zeros(self._lanes, "f32")] * self._tiling.vectors] * rows
-            strides = op.k.strides[2:]
+            strides = op.k.token, op.k.feature
             tile = self._product(keys, place, strides, self._queries, out.index(op.depth), zeros)
             for i, values in enumerate(tile):
                 self._put(values, self._scores, out.plus(row, constant=i))
-        if op.mask and op.mask.strides[2]:
+        if op.mask and op.mask.token:
             self._read(op.mask, out.buffers[3], start, count, self._add_mask)
         elif op.mask:
             with out.loop(out.index(0), count) as row:
@@ -142,7 +142,7 @@ class _Block:
         return fading, most + out.fold(bounds, faded, self._lanes, weigh)
 
     def _mix(self, start: str, count: str, fading: list[str]) -> None:
-        out, op, (by_key, by_feature) = self._out, self._op, self._op.v.strides[2:]
+        out, op = self._out, self._op
         tiles = -(-op.value_depth // self._tiling.rows)
         rows = -(-op.value_depth // tiles)
         with out.loop(out.index(0), out.index(tiles)) as number:
@@ -150,8 +150,8 @@ class _Block:
             def write(height: int) -> None:
                 at = [out.linear([(number, rows)], i) for i in range(height)]
                 sums = [list(map(self._math.mul, self._get(self._sums, i), fading)) for i in at]
-                place = out.linear([(self._place(op.v, start), 1), (at[0], by_feature)])
-                strides = by_feature, by_key
+                place = out.linear([(self._place(op.v, start), 1), (at[0], op.v.feature)])
+                strides = op.v.feature, op.v.token
                 sums = self._product(out.buffers[2], place, strides, self._scores, count, sums)
                 for row, values in zip(at, sums, strict=True):
                     self._put(values, self._sums, row)
@@ -239,8 +239,8 @@ class _Block:
         return self._out.op(f"vector.create_mask {left} : {vector(self._lanes, 'i1')}")
 
     def _place(self, heads: Heads, token: str) -> str:
-        terms = zip([*self._head, token], heads.strides[:3], strict=True)
-        return self._out.linear(terms, heads.offset)
+        strides = heads.batch, heads.head, heads.token
+        return self._out.linear(zip([*self._head, token], strides, strict=True))
 
     def _row(self, row: str) -> list[str]:
         columns = range(0, self._width, self._lanes)

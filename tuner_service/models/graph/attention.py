@@ -1,0 +1,129 @@
+"""Finds a softmax between two products, however an exporter has scaled and masked its scores."""
+
+from dataclasses import replace
+from functools import partial, reduce
+from math import isfinite, prod
+
+import numpy as np
+
+from .graph import Builder, Graph, Node, Value, constant
+from .ops import Attention, Elementwise, Foreign, Product, Reshape, Softmax
+
+_DEEPEST = 384
+"""Of a key and a value together. Deeper heads do better as products, which are tuned."""
+_HIDES = -1e9
+"""A score this low hides its key, whether it is put there or added."""
+
+
+def find_attention(graph: Graph) -> Graph:
+    out, finder = Builder(), _Finder(graph)
+    for node in graph.nodes:
+        out.name = node.name
+        if not (isinstance(node.op, Product) and finder.add(out, node)):
+            out.nodes.append(node)
+    return graph.with_nodes(out.nodes)
+
+
+class _Finder:
+    def __init__(self, graph: Graph) -> None:
+        self._producers, self._uses = graph.producers(), graph.uses()
+
+    def add(self, out: Builder, last: Node) -> bool:
+        """Whether the product ends an attention, which then gives its result."""
+        weights, v = last.inputs
+        guard = self._guard(weights)
+        softmax = self._producers.get(guard[0].inputs[0]) if guard else self._only(weights)
+        if not softmax or softmax.op != Softmax((len(weights.shape) - 1,)):
+            return False
+        if not (found := self._scores(out, softmax.inputs[0])):
+            return False
+        first, scale, masks = found
+        (q, q_scale), (k, k_scale) = map(self._unscaled, first.inputs)
+        scale, rank, leading = scale * q_scale * k_scale, len(q.shape), q.shape[:-2]
+        if any(each.data is not None or prod(each.shape[:-2]) != prod(leading) for each in (k, v)):
+            return False
+        if q.dtype != "f32" or q.shape[-1] + v.shape[-1] > _DEEPEST or not isfinite(scale):
+            return False
+        mask = [reduce(partial(out.elementwise, "add"), masks)] if masks else []
+        if mask and prod(mask[0].shape[:-3]) not in (1, prod(leading[:-1])):
+            return False
+
+        def headed(value: Value) -> tuple[int, ...]:
+            shape = (1,) * (max(rank, 3) - len(value.shape)) + value.shape
+            return prod(shape[:-3]), *shape[-3:]
+
+        inputs = [out.reshape(each, headed(each)) for each in (q, k, v, *mask)]
+        orders = ((0, 1, 2, 3),) * (len(inputs) + 1)
+        result = out.add(Attention(scale, orders), inputs, headed(last.output))
+        if guard:
+            test, choice = guard
+            hidden = out.add(replace(test.op, pointwise=True), [result], result.shape, "i1")  # type: ignore[call-arg]
+            result = out.add(choice.op, [hidden, choice.inputs[1], result], result.shape, "f32")
+        out.nodes.append(Node(Reshape(), (result,), last.outputs, last.name))
+        return True
+
+    def _only(self, value: Value) -> Node | None:
+        """What gives a value that is read once."""
+        return self._producers.get(value) if self._uses[value] == 1 else None
+
+    def _guard(self, weights: Value) -> tuple[Node, Node] | None:
+        """PyTorch zeroes the NaNs of a query that may see no key. That can be done afterwards."""
+        if not (choice := self._only(weights)) or not _is(choice, "Where"):
+            return None
+        hidden, zero, kept = choice.inputs
+        if not (test := self._only(hidden)) or not _is(test, "IsNaN"):
+            return None
+        fits = test.inputs == (kept,) and zero.scalar == 0 and len(zero.shape) < 2
+        return (test, choice) if fits and self._uses[kept] == 2 else None
+
+    def _scores(self, out: Builder, scores: Value) -> tuple[Node, float, list[Value]] | None:
+        """The product that they come from, its factor, and what is added then."""
+        if not (node := self._only(scores)):
+            return None
+        if isinstance(node.op, Product):
+            return node, 1.0, []
+        for inner in node.inputs:
+            if inner.shape != scores.shape or not (found := self._scores(out, inner)):
+                continue
+            first, scale, masks = found
+            if (scaled := _scaling(node)) and not masks:
+                return first, scale * scaled[1], []
+            if (mask := _mask(out, node, inner)) and mask.shape[-1:] == scores.shape[-1:]:
+                return first, scale, [*masks, mask]
+        return None
+
+    def _unscaled(self, value: Value) -> tuple[Value, float]:
+        node = self._only(value)
+        return (node and _scaling(node)) or (value, 1.0)
+
+
+def _is(node: Node, kind: str) -> bool:
+    return isinstance(node.op, Foreign) and node.op.type == kind
+
+
+def _scaling(node: Node) -> tuple[Value, float] | None:
+    """The value that it multiplies by a number, and that number."""
+    if node.op == Elementwise("mul"):
+        for x, factor in node.inputs, node.inputs[::-1]:
+            if factor.scalar is not None:
+                return x, factor.scalar
+    if node.op == Elementwise("div") and (divisor := node.inputs[1].scalar):
+        return node.inputs[0], 1 / divisor
+    return None
+
+
+def _mask(out: Builder, node: Node, scores: Value) -> Value | None:
+    """What the node adds to the scores, or might as well."""
+    if node.op == Elementwise("add"):
+        return node.inputs[node.inputs[0] is scores]
+    if not _is(node, "Where"):
+        return None
+    condition, *choices = node.inputs
+    low = choices[choices[0] is scores].scalar
+    if low is None or low > _HIDES:
+        return None
+    added = [0 if each is scores else low for each in choices]
+    if condition.data is not None:
+        return constant(np.where(condition.data, *added), "f32")
+    inputs = [condition, *(constant(each, "f32") for each in added)]
+    return out.add(node.op, inputs, condition.shape, "f32")
