@@ -8,6 +8,7 @@ import pytest
 
 from tests.compiler.running import machine
 from tests.models import networks
+from tests.models.graph import attentions
 from tests.models.graph.random_graphs import random_graph
 from tests.models.graph.sketch import Sketch, assert_close, run
 from tests.models.winners import first_winner, store, store_for
@@ -118,7 +119,8 @@ def test_a_model_is_built_for_a_cpu_that_is_not_here(tmp_path):
 def test_a_gpu_runs_the_plan(tmp_path, emulated):
     emulated("sm_80")
     s = Sketch()
-    onnx.save(s.model(s("MaxPool", block(s, 4), kernel_shape=[2, 2])), path := tmp_path / "m.onnx")
+    pooled = s("MaxPool", block(s, 4), kernel_shape=[2, 2])
+    onnx.save(s.model(pooled, attentions.biased_and_causal(s)), path := tmp_path / "m.onnx")
     built = compile_model(path, device="cuda://0", verify=True)
     assert [layer.conv.direction for layer in built.layers] == ["fwd", "fwd", "dgrad"]
     assert built.comparisons[0].difference < 1e-5

@@ -48,6 +48,10 @@ def _result(op, shape, x, *rest):
         case ops.Softmax(axes):
             powers = np.exp(x - x.max(axes, keepdims=True))
             return powers / powers.sum(axes, keepdims=True)
+        case ops.Attention(scale, orders):
+            q, k, v, *mask = (a.transpose(np.argsort(o)) for a, o in zip((x, *rest), orders))  # noqa: B905
+            weights = _result(ops.Softmax((3,)), (), scale * (q @ k) + sum(mask))
+            return (weights @ v).transpose(orders[-1])
         case ops.Normalize(axes, epsilon):
             spread = np.sqrt(x.var(axes, keepdims=True) + epsilon)
             return (x - x.mean(axes, keepdims=True)) / spread * rest[0] + rest[1]

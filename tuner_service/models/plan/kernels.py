@@ -84,7 +84,7 @@ def _runs(shape: Shape, axes: ops.Axes) -> list[int]:
 def _pixels(
     shape: Shape, idle: Sequence[bool]
 ) -> tuple[range, tuple[int, tuple[int, ...], int]] | None:
-    """The axes from the first busy one to the last. Then the batch, their sizes and the channels."""
+    """The axes from the first busy one to the last; the batch, their sizes and the channels."""
     if not (busy := [axis for axis in range(len(shape)) if not idle[axis]]):
         return None
     axes = range(busy[0], busy[-1] + 1)
