@@ -63,7 +63,7 @@ class Survey:
     dumped: list[Layer] = field(default_factory=list)
     """Those of the layers that are inside a dispatch already."""
     quantizes: bool = False
-    """Whether it rounds floats to bytes anywhere."""
+    """Whether it quantizes or dequantizes anything."""
 
     @property
     def left_dynamic(self) -> str:
@@ -81,7 +81,7 @@ class Survey:
 def survey(preprocessed: str) -> Survey:
     """`preprocessed` is the model at the phase where a preprocessing spec meets it."""
     module = parse(preprocessed)
-    found = Survey([], [], {}, quantizes=any(map(_makes_byte, walk(module.operation))))
+    found = Survey([], [], {}, quantizes=any(map(_converts, walk(module.operation))))
     tops = [op.operation for op in module.body.operations if GENERAL not in op.attributes]
     for function in (op for op in tops if op.name == "util.func"):
         _add_function(found, function)
@@ -100,8 +100,8 @@ def survey(preprocessed: str) -> Survey:
     return found
 
 
-def _makes_byte(op: Any) -> bool:
-    return op.name in ("arith.fptosi", "arith.fptoui") and str(op.results[0].type) == "i8"
+def _converts(op: Any) -> bool:
+    return op.name in ("iree_linalg_ext.quantize_affine", "iree_linalg_ext.dequantize_affine")
 
 
 def _shape(tensor: Any) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from tuner_service.models.graph.ops import Layer, Pool
 from tuner_service.models.graph.passes import planned
 from tuner_service.models.graph.quantized.floats import nodes_in_floats
 from tuner_service.models.graph.reading import read_file
+from tuner_service.models.loading import open_model
 
 
 class Samples(quantization.CalibrationDataReader):
@@ -89,7 +90,9 @@ def test_what_stays_in_floats_is_named(tmp_path):
     w = out.real(out.weights((2, 2, 2)), axis=0)
     spread = out.node("ConvTranspose", out.real(out.given((1, 2, 3))), w, name="up")
     out.result(out.node("Conv", spread, w, name="after"), "f4")
-    result = compile_model(out.save(tmp_path / "model.onnx"), device="local-sync")
+    result = compile_model(path := out.save(tmp_path / "model.onnx"), device="local-sync")
+    with open_model(path, {}, weights=False) as model:
+        assert model.survey(result.target.flags).quantizes
     assert "the model is quantized, but these nodes run in floats: 'up', 'after'" in result.warnings
 
 

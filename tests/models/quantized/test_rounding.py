@@ -10,7 +10,9 @@ SAME = {"pads": [1] * 4}
 
 
 def qdq(out):
-    stem = out.conv(out.given((1, 3, 9, 9)), (16, 3, 3, 3), strides=[2, 2], **SAME)
+    image = out.real(out.quantized(out.argument(out.rng.standard_normal((1, 3, 9, 9), "f4"))))
+    padded = out.quantized(out.node("Pad", image, out.constant([0] * 6 + [1, 2], "i8")))
+    stem = out.conv(padded, (16, 3, 3, 3), strides=[2, 2], **SAME)
     relu = out.quantized(out.node("Relu", stem), zero=0)
     pooled = out.node("MaxPool", out.real(relu), kernel_shape=[3, 3], strides=[2, 2], **SAME)
     out.result(out.quantized(pooled, zero=0)[0])
@@ -26,6 +28,10 @@ def qdq(out):
 
     mean = out.node("GlobalAveragePool", out.real(out.given((2, 8, 3, 3))))
     out.result(out.quantized(mean, scale=0.01)[0])
+
+    counting = {"kernel_shape": [3, 3], "count_include_pad": 1} | SAME
+    mean = out.node("AveragePool", out.real(out.given((1, 4, 4, 4))), **counting)
+    out.result(out.quantized(mean, scale=0.013)[0])
 
 
 def trained_with_fake_quantization(out):
@@ -65,6 +71,7 @@ def test_each_layer_is_within_a_step_of_onnx_runtime(tmp_path):
     assert [(each.conv.quantized, each.status) for each in result.layers] == [
         (True, "unmeasured")
     ] * 6
+    assert result.layers[0].conv.pad_right == (2, 3)
     module = rt.load_vm_flatbuffer(result.module, driver="local-sync")
     outputs = module.main(*out.inputs.values())
     for place, (got, expected) in enumerate(zip(outputs, unfused(path, out.inputs), strict=True)):

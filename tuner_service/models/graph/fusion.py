@@ -139,7 +139,9 @@ def _padded(layer: Node, pad: Pad, inputs: tuple[Value, ...]) -> Node | None:
     places = [conv.input_layout.index(axis) for axis in layouts.spatial_axes(conv.rank)]
     left, right = pick(pad.before, places), pick(pad.after, places)
     spatial = sum(left + right) == sum(pad.before + pad.after)
-    if pad.value != 0 or not spatial or conv.input_ops or conv.direction != "fwd":
+    centred = conv.operands[0].has("zero_point")
+    idle = pad.value == inputs[2].scalar if centred else pad.value == 0 and not conv.input_ops
+    if not (idle and spatial) or conv.direction != "fwd":
         return None
     return _changed(
         layer,

@@ -67,9 +67,10 @@ class _Bytes:
         op = node.op
         if isinstance(op, Pad) and op.value == 0:
             op = replace(op, value=held.zero)
-        elif _averages(op, held.zero):
+        elif isinstance(op, Mean) or (isinstance(op, Pool) and op.kind == "average"):
+            op, values = _unpadded(out, op, held) if isinstance(op, Pool) else (op, held.values)
             # The mean of the bytes is no byte, but it is small, or used at once.
-            mean = out.add(op, [held.values], node.output.shape, "f32")
+            mean = out.add(op, [values], node.output.shape, "f32")
             return out.add(Dequantize(held.scale, held.zero), [mean], mean.shape)
         elif not _selects(op):
             return None
@@ -86,7 +87,13 @@ def _selects(op: Op) -> bool:
     )
 
 
-def _averages(op: Op, zero: int) -> bool:
-    if isinstance(op, Pool) and op.kind == "average":
-        return not (zero and op.counts_padding and any(op.before + op.after))
-    return isinstance(op, Mean)
+def _unpadded(out: Builder, op: Pool, held: Held) -> tuple[Pool, Value]:
+    """Padding that counts in an average must hold the zero point."""
+    if not (held.zero and op.counts_padding and any(op.before + op.after)):
+        return op, held.values
+    shape = [*map(sum, zip(op.before, held.values.shape, op.after, strict=True))]
+    padded, none = (
+        out.add(Pad(op.before, op.after, held.zero), [held.values], shape),
+        (0,) * len(shape),
+    )
+    return replace(op, before=none, after=none), padded

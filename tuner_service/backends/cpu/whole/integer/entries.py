@@ -66,6 +66,8 @@ def _filled(out: Replacement, words: Words, x: Tensor) -> Tensor:
     """The added channels meet weights of zero."""
     if not (added := words.filled.inputs - words.layer.inputs):
         return x
+    # IREE fails to compile an op that writes into two paddings at once.
+    x = out.tensor(f"util.optimization_barrier {x.name} :", x.shape, x.dtype)
     sizes, layout = words.conv.sizes("x"), words.conv.input_layout
     axes = layouts.with_group(layout) if words.layer.groups > 1 else layout
     high = [added * (axis == "C") for axis in axes]

@@ -65,7 +65,7 @@ class Integers(Floats):
         words, depth, dtype = Lanes(self, lanes), self._words.depth, self._words.conv.dtype
         parts = Lanes(self, lanes * depth)
         if self.layer.is_planar:
-            value = self._from_planes(at, lanes, mask)
+            value = self._from_planes(at, channel, lanes, mask)
         elif self._words.bytewise:
             value = self.get(self.x, at, lanes, mask)
         elif self._dot:
@@ -83,10 +83,14 @@ class Integers(Floats):
         centred = parts.op("subi", words.split(value, depth), words.split(zero, depth), "i16")
         return words.joined(centred, depth)
 
-    def _from_planes(self, at: Index, lanes: int, mask: str | None) -> str:
+    def _from_planes(self, at: Index, word: Index, lanes: int, mask: str | None) -> str:
         words, bits, value = Lanes(self, lanes), 32 // self._words.depth, self.zeros(lanes, "i32")
-        for k in range(self._words.depth):
-            plane = self.get(self.x, at + k * self._words.filled.x.channel, lanes, mask)
+        source, depth = self._words.filled, self._words.depth
+        for k in range(depth):
+            step = (
+                self.least(k, source.channels - 1 - word * depth) if source.channels % depth else k
+            )
+            plane = self.get(self.x, at + step * source.x.channel, lanes, mask)
             part = words.op("andi", words.wide(plane, self._words.conv.dtype), 2**bits - 1)
             value = words.op("ori", value, words.op("shli", part, k * bits))
         return value

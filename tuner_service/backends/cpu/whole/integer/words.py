@@ -39,9 +39,12 @@ class Words:
 
     @cached_property
     def filled(self) -> Layer:
-        """With channels added to the source until each group has whole words."""
+        """With channels added to the source until each group has whole words.
+
+        One group of planes needs none: its last word repeats the last plane.
+        """
         channels = self.layer.groups * -(-self.layer.inputs // self.depth) * self.depth
-        if self.layer.inputs % self.depth == 0:
+        if self.layer.inputs % self.depth == 0 or (self.layer.is_planar and self.layer.groups == 1):
             return self.layer
         layer = layer_of(replace(self.conv, in_channels=channels))
         assert layer
@@ -57,7 +60,7 @@ class Words:
             pixel = layer.channels // depth
             row = pixel * layer.across.source
             x = Strides(row * layer.down.source, row, pixel, 1)
-        return replace(layer, inputs=layer.inputs // depth, x=x)
+        return replace(layer, inputs=-(-layer.inputs // depth), x=x)
 
     @property
     def is_read_as_it_is(self) -> bool:
