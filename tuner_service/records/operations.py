@@ -1,6 +1,7 @@
 """What lies between a model's layers, as a back end is asked for it.
 
 Every tensor is f32, dense and row-major. Sizes describe memory, whatever the model calls the axes.
+A `Pool` may also read u8, and then its maximum is u8 too.
 """
 
 from dataclasses import dataclass

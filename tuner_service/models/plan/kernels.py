@@ -27,7 +27,8 @@ _LEAST_RUN = 4
 
 
 def kernel(out: "ModuleWriter", node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-    if any(value.dtype != "f32" for value in (*node.inputs, node.output)):
+    types = {value.dtype for value in (*node.inputs, node.output)}
+    if not types <= ({"f32", "u8"} if isinstance(node.op, ops.Pool) else {"f32"}):
         return None
     result = Tensor("%result", node.output.shape, node.output.dtype)
     if isinstance(node.op, ops.Normalize):

@@ -30,7 +30,7 @@ def definitions(
     with out.function(arguments, result):
         if isinstance(operation, ops.Resize):
             arguments += windows.resize_tables(out, operation)
-        sizes = [(prod(each.shape), each.dtype) for each in (*arguments, result)]
+        sizes = [(prod(each.shape), each.element) for each in (*arguments, result)]
         if not (kernel := _kernel(operation, KernelWriter(sizes, cores))):
             return None
         name = type(operation).__name__.lower()

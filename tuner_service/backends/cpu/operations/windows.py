@@ -8,6 +8,7 @@ from tuner_service.compiler.emit.tensors import Tensor, TensorWriter
 from tuner_service.compiler.text import commas, literal
 from tuner_service.records.operations import Pool, Resize
 
+from ..vector_ir import vector
 from .writer import LOWEST, KernelWriter
 
 
@@ -27,6 +28,12 @@ def pool(out: KernelWriter, op: Pool) -> None:
         def window(axis: int, at: str, total: str, lanes: int) -> str:
             if axis == len(steps):
                 math, new = out.math(lanes), out.load(x, at, lanes)
+                if y.dtype == "i8":
+                    return out.op(f"arith.maxui {new}, {total} : {vector(lanes, 'i8')}")
+                if x.dtype == "i8":
+                    wide = vector(lanes, "i32")
+                    new = out.op(f"arith.extui {new} : {vector(lanes, 'i8')} to {wide}")
+                    new = out.op(f"arith.sitofp {new} : {wide} to {vector(lanes, 'f32')}")
                 if op.kind == "max":
                     return math.where(new, "ogt", total, new, total)
                 return math.add(new, total)
@@ -35,13 +42,14 @@ def pool(out: KernelWriter, op: Pool) -> None:
                 moved = out.linear([(at, 1), (number, op.dilation[axis] * steps[axis])])
                 return [window(axis + 1, moved, totals[0], lanes)]
 
-            return out.fold(inside[axis], [total], lanes, tap)[0]
+            return out.fold(inside[axis], [total], lanes, tap, dtype=y.dtype)[0]
 
         share = _share_of_window(out, op, firsts) if op.kind == "average" else ""
 
         def write(at: str, lanes: int) -> None:
             math = out.math(lanes)
-            total = window(0, out.plus(start, at), math.splat(0 if share else LOWEST), lanes)
+            first = out.zeros(lanes, y.dtype) if share or y.dtype == "i8" else math.splat(LOWEST)
+            total = window(0, out.plus(start, at), first, lanes)
             value = math.mul(total, out.spread(share, lanes)) if share else total
             out.store(value, y, out.plus(end, at), lanes, None)
 

@@ -69,10 +69,11 @@ class KernelWriter(VectorWriter):
         lanes: int,
         body: Callable[[str, list[str]], Sequence[str]],
         step: int = 1,
+        dtype: str = "f32",
     ) -> list[str]:
         """A loop whose body gets the counter and the vectors, and returns their next values."""
         name, counter, carried = self.name(), self.name(), [self.name() for _ in values]
-        types = commas([vector(lanes, "f32")] * len(values))
+        types = commas([vector(lanes, dtype)] * len(values))
         head = (
             f"{name}:{len(values)} = scf.for {counter} = {bounds[0]} to {bounds[1]} step "
             f"{self.index(step)} iter_args({commas(map('{} = {}'.format, carried, values))})"
