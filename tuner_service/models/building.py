@@ -132,8 +132,9 @@ def _attempt(
 ) -> _Attempt:
     served = {*winners, *(key for key, entries in guessed.items() if entries)}
     others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in served})
-    chosen = {(e.stage, e.signature): e for entries in guessed.values() for e in entries}
-    chosen |= chosen_entries(winners.values(), others.values())
+    chosen = chosen_entries(winners.values(), others.values())
+    for entry in (entry for entries in guessed.values() for entry in entries):
+        chosen.setdefault((entry.stage, entry.signature), entry)
     own = {**guessed, **{key: other.entries for key, other in others.items()}}
     own |= {key: winner.candidate.entries for key, winner in winners.items()}
     needed = {

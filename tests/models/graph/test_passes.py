@@ -109,6 +109,17 @@ def test_a_value_with_a_second_reader_is_stored():
     assert steps(graph) == ["* bias", "relu * bias"]
 
 
+def test_a_cheap_activation_goes_into_every_load_that_reads_it():
+    s = Sketch()
+    x = s.conv(s.input(1, 3, 4, 4), 8)
+    y = s("LeakyRelu", x)
+    graph = checked(s, s("GlobalAveragePool", s("Sum", s.conv(y, 8), s.conv(y, 8, 1), x)))
+    assert ([each.split(" *")[0] for each in steps(graph)[1:]], others(graph)) == (
+        ["leaky_relu"] * 2,
+        {"Mean": 1},
+    )
+
+
 def test_what_is_computed_twice_is_one_layer():
     s = Sketch()
     x, w = s.input(1, 3, 4, 4), s.random(8, 3, 1, 1)

@@ -1,15 +1,14 @@
 """Moves what stands around a layer into it: first into its store, and what is left into loads."""
 
+from collections import Counter
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from tuner_service.problem import Conv, Operand, ProblemError, Step, layouts
 
-from .arithmetic import shortest
-from .graph import FLOATS, Array, Graph, Node, Value, constant
-from .ops import Activation, Elementwise, Layer, Pad, Reshape, Slice, Transpose, pick
+from .graph import FLOATS, Graph, Node, Value, constant
+from .ops import Activation, Layer, Pad, Reshape, Slice, Transpose, pick
+from .steps import scaled_filter, step_of, wide
 
 _FEW_CHANNELS = 4
 """A layer with no more reads them apart as well as side by side."""
@@ -35,11 +34,17 @@ def _into_stores(graph: Graph) -> Graph:
 
 def _into_loads(graph: Graph) -> Graph:
     uses, producers = graph.uses(), graph.producers()
+    loads = Counter(node.inputs[0] for node in graph.nodes if _takes_steps(node))
+
+    def is_spared(node: Node) -> bool:
+        """A mere comparison costs less in each of several loads than a tensor of its own."""
+        cheap = isinstance(node.op, Activation) and not node.op.step.is_activation
+        return uses[value := node.outputs[0]] == 1 or (cheap and uses[value] == loads[value])
 
     def grown(layer: Node) -> Node:
         alone = True
         while _reads_any(layer) and (ahead := producers.get(layer.inputs[0])):
-            alone = alone and uses[ahead.outputs[0]] == 1
+            alone = alone and is_spared(ahead)
             source = ahead.inputs[0] if ahead.inputs else None
             if not (larger := _preceded(layer, ahead, alone, source in graph.inputs)):
                 break
@@ -93,18 +98,18 @@ def _followed(layer: Node, node: Node, is_result: bool) -> Node | None:
     factor = step.value if tensor is None else tensor.data
     bias = rest[-1].data if conv.epilogue[-1:] == (Step("bias"),) else None
     if factor is not None and step.op == "bias" and bias is not None:
-        return replace(layer, inputs=(x, w, *rest[:-1], constant(_wide(bias) + factor, w.dtype)))
+        return replace(layer, inputs=(x, w, *rest[:-1], constant(wide(bias) + factor, w.dtype)))
     linear = len(conv.epilogue) == int(bias is not None)
     if factor is not None and step.op == "scale" and linear and w.data is not None:
-        biases = [] if bias is None else [constant(_wide(bias) * _wide(factor), w.dtype)]
-        w = constant(_scaled_filter(conv, w.data, _wide(factor)), w.dtype)
+        biases = [] if bias is None else [constant(wide(bias) * wide(factor), w.dtype)]
+        w = constant(scaled_filter(conv, w.data, wide(factor)), w.dtype)
         return replace(layer, inputs=(x, w, *rest[: len(rest) - len(biases)], *biases))
     inputs = (*layer.inputs, *filter(None, [tensor]))
     return _changed(layer, inputs, epilogue=(*conv.epilogue, step))
 
 
 def _preceded(layer: Node, node: Node, alone: bool, of_argument: bool) -> Node | None:
-    """`alone` is whether nothing else reads the node's result."""
+    """`alone` is whether nothing else needs the node's result."""
     conv, (value, w, *rest) = _conv(layer), layer.inputs
     source, own = conv.operands[0], (*node.inputs[:1], w, *rest)
     if isinstance(node.op, Reshape):
@@ -179,53 +184,3 @@ def _channels_first(operand: Operand, value: Value, move: Transpose) -> str | No
     first = "NC" + layouts.spatial_axes(len(operand.shape) - 2)
     fits = value.shape == operand.shape and "".join(pick(operand.layout, move.order)) == first
     return first if fits else None
-
-
-def step_of(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None] | None:
-    """What the node does to `x`, which holds the operand, and the tensor that it does it with."""
-    if isinstance(node.op, Activation):
-        return node.op.step, None
-    if not isinstance(node.op, Elementwise) or len(node.inputs) != 2:
-        return None
-    kind, other = node.op.kind, node.inputs[node.inputs[0] is x]
-    if other is x or x.shape != node.output.shape:
-        return None
-    if kind in ("sub", "div") and other.data is not None and node.inputs[0] is x:
-        inverse = -_wide(other.data) if kind == "sub" else 1 / _wide(other.data)
-        kind, other = "add" if kind == "sub" else "mul", constant(inverse, other.dtype)
-    if kind == "mul" and other.scalar is not None:
-        return Step("scale", value=shortest(other.scalar)), None
-    axis = operand.layout.index("C")
-    channels = operand.shape[axis]
-    if other.data is not None and other.size == 1:
-        other = constant(np.broadcast_to(other.data.reshape(1), [channels]))
-    elif not _along(other, x, channels, prod(operand.shape[axis + 1 :])):
-        return (Step("residual"), other) if kind == "add" and other.shape == x.shape else None
-    elif other.data is not None:
-        other = constant(other.data.reshape(channels))
-    return {"add": (Step("bias"), other), "mul": (Step("scale"), other)}.get(kind)
-
-
-def _along(small: Value, full: Value, channels: int, inner: int) -> bool:
-    """Whether `small` has an element for each channel, which are `inner` apart in `full`."""
-    axes = [axis for axis, size in enumerate(small.shape) if size > 1]
-    if not axes:
-        return channels == 1
-    span, after = full.shape[axes[0] : axes[-1] + 1], full.shape[axes[-1] + 1 :]
-    return (small.size, prod(span), prod(after)) == (channels, channels, inner)
-
-
-def _wide(data: Array | float) -> Array:
-    return np.asarray(data, np.float32)
-
-
-def _scaled_filter(conv: Conv, data: Array, factor: Array) -> Array:
-    """Each of the result's channels by its factor."""
-    layout, sizes = layouts.with_group(conv.filter_layout), conv.sizes("w")
-    made = "O" if conv.direction == "fwd" else "I"
-    if factor.size > 1:
-        factor = factor.reshape(conv.groups, sizes[made])
-        factor = factor if layout.index("G") < layout.index(made) else factor.T
-        factor = factor.reshape([sizes[axis] if axis in ("G", made) else 1 for axis in layout])
-    scaled: Array = _wide(data).reshape([sizes[axis] for axis in layout]) * factor
-    return scaled.reshape(conv.shape("w"))

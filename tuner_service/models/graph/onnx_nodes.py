@@ -104,7 +104,8 @@ def _computed(op: Foreign, arrays: Sequence[Array], first: Value) -> Sequence[Ar
     node = _renamed(op.proto)
     given = dict(zip(filter(None, node.input), arrays, strict=True))
     try:
-        return list(ReferenceEvaluator(node, opsets=dict(op.opsets)).run(None, given))
+        results = ReferenceEvaluator(node, opsets=dict(op.opsets)).run(None, given)
+        return list(map(np.asarray, results))
     except Exception:  # IREE may still compute it.
         return None
 

@@ -173,7 +173,8 @@ def _resample(
     op: ops.Resample, out: "ModuleWriter", inputs: Sequence[Tensor], result: Value
 ) -> Tensor:
     """Tables give each axis its place, or its two places and the share of the second."""
-    (x,), tables, columns = inputs, [], {}
+    (x,), columns = inputs, {}
+    tables: list[tuple[Tensor, list[int]]] = []
     for axis, places in enumerate(op.places):
         if places:
             low, high = np.floor(places), np.ceil(places)

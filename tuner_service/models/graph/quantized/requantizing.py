@@ -9,9 +9,9 @@ import numpy as np
 from tuner_service.problem import Operand, ProblemError, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE
 
-from ..fusion import step_of
 from ..graph import Array, Graph, Node, Value, constant
 from ..ops import Layer, Reshape
+from ..steps import step_of
 from .ops import Dequantize, Quantize
 
 _HOMOGENEOUS = ("relu", "leaky_relu")
