@@ -1,6 +1,7 @@
 """The entries that put a kernel's dispatches in the place of a layer, or of one root op."""
 
 from collections.abc import Sequence
+from math import prod
 
 from tuner_service.compiler.emit.steps import apply_steps
 from tuner_service.compiler.emit.tensors import Tensor
@@ -13,7 +14,8 @@ from ..rewrite import started
 from .depthwise import Depthwise
 from .direct import Direct
 from .numbers import Floats
-from .packing import packing_kernel
+from .packing import geometry, packed_shape, packing_kernel
+from .program import Program
 from .repacking import repacking_kernel
 from .winograd import Winograd
 
@@ -64,12 +66,17 @@ def _packed(out: Replacement, design: Design, w: Tensor) -> Tensor:
     layer, once = design.layer, design.layer.conv.constant_filter
     width = design.lanes if isinstance(design, Depthwise) else design.width
     fold = design.fold if isinstance(design, Direct) else 1
+
+    def ahead(name: str, kernel: Program, inputs: list[Tensor], shape: Sequence[int]) -> Tensor:
+        ballast = out.ballast(prod(shape)) if once else w
+        return out.dispatch(name, kernel, [*inputs, ballast], [prod(shape)], "f32", constant=once)
+
     quick = not once and fold == 1 and repacking_kernel(layer, width, design.lanes, design.threads)
-    kernels = {"pack": quick or packing_kernel(layer, width, fold)}
+    shape, inputs = packed_shape(layer, width, fold), [w]
+    if not quick:
+        numbers = geometry(layer, width, fold)
+        inputs.append(out.tensor(f"arith.constant dense<{numbers}> :", [len(numbers)], "i64"))
+    packed = ahead("pack", quick or packing_kernel(layer, width, fold), inputs, shape)
     if isinstance(design, Winograd):
-        kernels["transform_filter"] = design.filter_kernel()
-    for name, kernel in kernels.items():
-        size = kernel.buffers[-1].size
-        inputs = [w, out.ballast(size) if once else w]
-        w = out.dispatch(name, kernel, inputs, [size], "f32", constant=once)
-    return w
+        return ahead("transform_filter", design.filter_kernel(), [packed], design.packed)
+    return packed

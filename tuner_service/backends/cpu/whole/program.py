@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import mul
 
 from tuner_service.compiler.text import commas
 
@@ -65,6 +66,15 @@ class Program(VectorWriter):
             return fold(a, b)
         return _named(self.op(f"arith.{name} {self.value(a)}, {self.value(b)} : index"))
 
+    def number(self, table: Buffer, at: int) -> Index:
+        item = self.op(f"memref.load {table.name}[{self.index(at)}] : {table.type}")
+        return _named(self.op(f"arith.index_cast {item} : {table.dtype} to index"))
+
+    def times(self, one: Index, other: Index) -> Index:
+        if isinstance(other, int):
+            return one * other
+        return other * one if isinstance(one, int) else self._binary("muli", mul, one, other)
+
     def least(self, one: Index, other: Index) -> Index:
         return self._binary("minsi", min, one, other)
 
@@ -75,7 +85,7 @@ class Program(VectorWriter):
         """Of a number that is not negative, as is `modulo`."""
         return number if divisor == 1 else self._binary("divui", int.__floordiv__, number, divisor)
 
-    def modulo(self, number: Index, divisor: int) -> Index:
+    def modulo(self, number: Index, divisor: Index) -> Index:
         return 0 if divisor == 1 else self._binary("remui", int.__mod__, number, divisor)
 
     def split(self, number: Index, sizes: Sequence[int]) -> list[Index]:
@@ -120,10 +130,10 @@ class Program(VectorWriter):
             self.line(f"scf.yield {commas(body(_named(counter), carried))} : {types}")
         return [f"{name}#{i}" for i in range(len(values))]
 
-    def inside(self, *bounded: tuple[Index, int]) -> str:
+    def inside(self, *bounded: tuple[Index, Index]) -> str:
         """Whether each number is from zero up to its limit."""
         first, *others = (
-            self.op(f"arith.cmpi ult, {self.value(number)}, {self.index(limit)} : index")
+            self.op(f"arith.cmpi ult, {self.value(number)}, {self.value(limit)} : index")
             for number, limit in bounded
         )
         for other in others:

@@ -4,7 +4,7 @@ from math import prod
 
 from tuner_service.compiler.text import widening
 
-from ..packing import pack, packed_shape
+from ..packing import geometry, pack, packed_shape
 from ..program import Index, Program
 from .words import Words
 
@@ -23,7 +23,7 @@ def packing_kernel(words: Words, width: int, fold: int) -> Program:
             value = out.op(f"arith.subi {value}, {_item(out, 1, channel, given.dtype)} : i32")
         return out.op(f"arith.{'trunci' if words.dot else 'sitofp'} {value} : i32 to {dtype}")
 
-    pack(out, layer, width, fold, weight)
+    pack(out, geometry(layer, width, fold), weight)
     return out
 
 
