@@ -41,6 +41,7 @@ def kernels(problem, candidate, source=None, arch="sm_90", repeat=2):
         (small(direction="dgrad", stride=2, epilogue=["residual", "relu"]), 1, ["multiply"]),
         (small(direction="wgrad", batch=4, dtype="bf16"), 2, ["finish", "multiply"]),
         (small(**NCHW, dtype="i8", groups=2), 1, ["copy_0", "copy_1", "multiply"]),
+        (small(constant_filter=True, epilogue=["silu", "gelu", "tanh"]), 1, ["multiply"]),
         (small(input_ops=["relu"]), 1, ["", "multiply"]),
     ],
 )

@@ -1,0 +1,113 @@
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.backends.cpu.whole.layers import KINDS, random_layer
+from tests.compiler.running import assert_right, machine
+from tests.support import conv
+from tuner_service.backends import build, make_space, make_spec, make_target
+from tuner_service.backends.cpu.device import cpu_features
+from tuner_service.backends.cpu.whole.family import PIPELINE
+from tuner_service.compiler.emit import emit
+from tuner_service.compiler.invoke import run_compiler
+from tuner_service.records import Module, Pins
+from tuner_service.runner.cases import make_case
+
+LAST = {"input_layout": "NHWC", "output_layout": "NHWC", "constant_filter": True}
+WIDE = LAST | {"in_channels": 40, "out_channels": 72, "input_size": 19}
+
+
+def own(space, **knobs):
+    wanted = (knobs | {"pipeline": PIPELINE}).items()
+    return [point for point in space.points if wanted <= point.items()]
+
+
+def check(problem, candidate, target):
+    """Kernels for a vector unit that this machine lacks can only be built."""
+    if target.isa not in cpu_features():
+        assert isinstance(build(emit(problem), target, candidate), Module)
+    else:
+        assert_right(
+            problem, candidate, target, "local-task" if target.threads > 1 else "local-sync"
+        )
+
+
+@pytest.mark.parametrize("seed", range(3 * len(KINDS)))
+def test_a_random_layer_is_right(seed):
+    problem = random_layer(seed)
+    target = make_target(("x86-64-v3", "x86-64-v4")[seed % 2], threads=1 + seed % 3)
+    space = make_space(problem, target)
+    points = own(space, algorithm="winograd") or own(space)
+    check(problem, space.candidate(random.Random(seed).choice(points)), target)
+
+
+@pytest.mark.parametrize("seed", [100, 101, 103, 104, 105])
+def test_the_kernels_serve_a_filter_that_is_no_constant(seed):
+    problem, target = replace(random_layer(seed), constant_filter=False), make_target("cpu")
+    space = make_space(problem, target)
+    check(problem, space.candidate(own(space)[0]), target)
+
+
+@pytest.mark.parametrize("layout", ["OIHW", "HWIO"])
+def test_such_a_filter_is_packed_in_vectors(layout):
+    problem = conv(in_channels=10, out_channels=96, groups=2, stride=2, filter_layout=layout)
+    space = make_space(problem, make_target("cpu", threads=2))
+    candidate = space.candidate(own(space, fold=1)[0])
+    assert "xi64>" not in candidate.entries[0].config
+    assert_right(problem, candidate, make_target("cpu", threads=2))
+
+
+@pytest.mark.parametrize(("outputs", "staged"), [(2, 0), (4, 1)])
+def test_winograd_is_right_on_ragged_tiles(outputs, staged):
+    problem = conv(**WIDE | {"input_size": [7, 10] if outputs == 2 else [19, 22], "batch": 2})
+    space = make_space(problem, make_target("cpu"))
+    knobs = own(space, algorithm="winograd", outputs=outputs, staged=staged)[0]
+    assert_right(problem, space.candidate(knobs))
+
+
+def test_no_winograd_leaves_the_direct_kernels():
+    space = make_space(conv(**WIDE), make_target("cpu"), Pins(winograd=False))
+    assert {point["algorithm"] for point in space.points} == {"direct"}
+
+
+@pytest.mark.parametrize("arch", ["x86-64-v2", "neoverse-n1"])
+def test_other_vector_units_get_kernels(arch):
+    problem, target = conv(**WIDE, epilogue=["bias", "gelu"]), make_target(arch)
+    space = make_space(problem, target)
+    assert isinstance(build(emit(problem), target, space.candidate(space.points[0])), Module)
+
+
+def test_a_nan_stays_in_its_window_and_survives_the_epilogue():
+    problem = conv(**WIDE, epilogue=["relu", "sigmoid", "gelu", "hardswish"])
+    space = make_space(problem, make_target("cpu"), Pins(winograd=False))
+    candidate, device = space.candidate(space.points[0]), machine("local-sync")
+    x, w = make_case(problem, real=True).arguments
+    x[0, 5, 7, 3] = np.nan
+    program = device.load(build(emit(problem), make_target("cpu"), candidate).vmfb)
+    program.bind([device.upload(x, "f32"), device.upload(w, "f32")])
+    expected = np.zeros(problem.shape("y"), bool)
+    expected[0, 4:7, 6:9] = True
+    assert (np.isnan(device.download(program.call()[0])) == expected).all()
+
+
+def test_a_filter_that_grows_is_still_packed_at_compile_time(tmp_path):
+    problem = conv(**LAST, in_channels=128, out_channels=128, input_size=28)
+    space, target = make_space(problem, make_target("cpu")), make_target("cpu")
+    candidate = space.candidate(own(space, algorithm="winograd", outputs=4, staged=1)[0])
+    kind = "tensor<128x128x3x3xf32>"
+    head, body = emit(problem).replace(f", %arg1: {kind}", "").split("\n", 1)
+    data = np.arange(128 * 128 * 9, dtype="f4").tobytes().hex()
+    source = f'{head}\n%arg1 = arith.constant dense<"0x{data}"> : {kind}\n{body}'
+    flags = make_spec(target, candidate.entries).write(tmp_path)
+    flow = run_compiler([*flags, "--compile-to=flow"], source=source)
+    assert flow.count("flow.dispatch ") == 1
+    assert "util.initializer" not in flow
+
+
+def test_a_whole_entry_leaves_another_problem_alone():
+    problem, target = conv(**WIDE, epilogue=["relu"]), make_target("cpu")
+    space = make_space(problem, target)
+    trial = build(emit(conv(**WIDE, epilogue=["tanh"])), target, space.candidate(space.points[0]))
+    assert trial.status == "not_applied"
