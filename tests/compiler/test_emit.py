@@ -4,16 +4,17 @@ import pytest
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from tests.compiler.running import assert_right
+from tests.compiler.running import assert_all_right, assert_right
 from tests.problems import random_problem
 from tests.support import conv
 from tuner_service.compiler.emit import emit, roots
 from tuner_service.compiler.root import NAMED_OPS
+from tuner_service.records import DEFAULT
 
 
-@pytest.mark.parametrize("seed", range(45))
-def test_equals_the_reference(seed):
-    assert_right(random_problem(seed))
+@pytest.mark.parametrize("first", range(3))
+def test_equals_the_reference(first):
+    assert_all_right((random_problem(seed), DEFAULT) for seed in range(first, 45, 3))
 
 
 def test_main_takes_the_contracts_arguments():

@@ -7,6 +7,7 @@ import pytest
 
 from tests.store.samples import store_winner, winner
 from tests.support import SMALL, conv
+from tests.tuning.conftest import short_races  # noqa: F401
 from tuner_service.backends import backend_of, make_space
 from tuner_service.backends.devices import attach
 from tuner_service.jobs import execution
@@ -55,6 +56,7 @@ def real_winner(problem):
     return replace(winner(), candidate=space.candidate(space.points[0]))
 
 
+@sqlite_only
 def test_a_second_run_builds_on_the_first(service):
     first, again, more = tune(service), tune(service), tune(service, retune=True)
     assert (again.cached, again.result.id) == (True, first.result.id)

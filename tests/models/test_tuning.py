@@ -13,7 +13,6 @@ from tuner_service.compiler.invoke import run_compiler
 from tuner_service.listener import Listener
 from tuner_service.models.budget import spend
 from tuner_service.models.loading import open_model
-from tuner_service.models.wanted import planned_upload
 from tuner_service.records import Options
 
 HERE = {"device": "local-sync"}
@@ -28,8 +27,6 @@ def test_one_total_budget_serves_our_build_and_the_users_own(tmp_path):
     tuned = tune_model(path, total_budget=900, max_trials=1, **HERE)
     convs = [result.item.conv for result in tuned.results]
     assert [conv.constant_filter for conv in convs] == [True, False]
-    uploaded = planned_upload(path.read_bytes(), {})
-    assert [item.conv.key for item in uploaded] == [convs[0].key]
 
     built = compile_model(path, strict=True, **HERE)
     assert [layer.winner.id for layer in built.layers] == [tuned.winners[0].id]

@@ -59,4 +59,7 @@ def test_its_commands_tune_a_problem(fleet):
     fleet.ready(worker)
     assert is_healthy("api") and is_healthy("worker-cpu")
     with Client(fleet.url, SECRETS["TUNER_WRITE_TOKEN"]) as client:
-        assert client.wait(client.submit([SMALL], max_trials=1).id, 120).state == "succeeded"
+        assert (
+            client.wait(client.submit([SMALL], budget_s=4, max_trials=1).id, 120).state
+            == "succeeded"
+        )

@@ -43,6 +43,7 @@ def test_a_job_outlives_its_workers(fleet, database_url):
     service.database.close()
 
 
+@pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
 def test_priorities_and_cancelling_a_running_job(fleet, database_url):
     service = Service(Settings())
     worker = fleet.worker()

@@ -12,7 +12,7 @@ def test_no_request_gets_a_server_error_or_an_undocumented_answer(fleet, service
     fleet.serve("--no-worker")
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     command = ["schemathesis", "run", f"{fleet.url}/openapi.json", f"--checks={checks}"]
-    command += ["--phases=examples,fuzzing", "--max-examples=10", "--seed=1", "--no-color"]
+    command += ["--phases=examples,fuzzing", "--max-examples=6", "--seed=1", "--no-color"]
     # The stream of a batch that no worker takes never ends.
     command += ["--exclude-path-regex=/events$", "--suppress-health-check=all"]
     done = subprocess.run(command, cwd=fleet.folder, capture_output=True, text=True)

@@ -32,7 +32,7 @@ def test_a_winner_outlives_the_service(fleet):
     api = fleet.serve("--device", "local-sync")
     (worker,) = psutil.Process(api.pid).children()
     worker.kill()  # It is replaced.
-    batch = fleet.client.submit([SMALL], budget_s=20, max_trials=2)
+    batch = fleet.client.submit([SMALL], budget_s=4, max_trials=1)
     events = httpx.get(f"{fleet.url}/v1/batches/{batch.id}/events", timeout=120, trust_env=False)
     name, data = events.text.strip().split("\n\n")[-1].split("\n")
     assert (name, json.loads(data.removeprefix("data: "))["state"]) == ("event: end", "succeeded")
@@ -114,7 +114,8 @@ def test_tune_here_from_ctrl_c_to_a_spec(fleet, tmp_path):
     killed.kill()
     killed.wait()
 
-    shown = tuner("tune", *here, "--max-trials", 1, "-o", tmp_path / "out" / "my spec.mlir").stdout
+    briefly = "--max-trials", 1, "--budget", 4
+    shown = tuner("tune", *here, *briefly, "-o", tmp_path / "out" / "my spec.mlir").stdout
     flags = shlex.split(shown.splitlines()[-1])[4:]
     assert f"--iree-codegen-tuning-spec-path={tmp_path / 'out' / 'my spec.mlir'}" in flags
     (mlir := tmp_path / "in.mlir").write_text(tuner("emit", PROBLEM).stdout)

@@ -12,7 +12,6 @@ from tests.support import SMALL, require, tuner
 from tuner_service.backends.devices import attached
 from tuner_service.cli import selfcheck
 from tuner_service.compiler.invoke import run_compiler
-from tuner_service.tuning import loop
 
 PROBLEM = json.dumps(
     SMALL | {"input_layout": "NHWC", "filter_layout": "HWIO", "output_layout": "NHWC"}
@@ -111,8 +110,6 @@ def test_selfcheck_passes_on_a_gpu(emulated, monkeypatch, capsys):
     """On images that the emulator gets through quickly."""
     emulated("sm_90")
     monkeypatch.setitem(selfcheck._LAYER, "input_size", 4)
-    monkeypatch.setattr(loop, "_LONGEST_RACE_S", 0)
-    monkeypatch.setattr(loop, "_RACE_MAX_S", 0)
     with pytest.raises(typer.Exit) as ended:
         selfcheck.command(limit=1)
     printed = capsys.readouterr().out

@@ -32,13 +32,6 @@ def run(problem, uri, max_trials):
     return compiling.tune(problem, attach(uri), options, on_trial=trials.append), trials
 
 
-@pytest.fixture(autouse=True)
-def short_races(monkeypatch):
-    """An emulator's times settle nothing."""
-    monkeypatch.setattr("tuner_service.tuning.loop._LONGEST_RACE_S", 0)
-    monkeypatch.setattr("tuner_service.tuning.loop._RACE_MAX_S", 0)
-
-
 def assert_builds_a_right_kernel(problem, flags, uri, folder):
     """With IREE's own programs alone."""
     run_compiler([*flags, f"-o={folder / 'layer.vmfb'}"], source=emit(problem))

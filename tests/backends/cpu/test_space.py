@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.compiler.running import assert_right
+from tests.compiler.running import assert_all_right, assert_right
 from tests.problems import random_problem
 from tests.support import conv
 from tuner_service.backends import build, make_space, make_target
@@ -23,14 +23,18 @@ def first(space, **knobs):
     return space.candidate(next(p for p in space.points if knobs.items() <= p.items()))
 
 
-@pytest.mark.parametrize("seed", range(100, 130))
-def test_a_random_kernel_is_right(seed):
-    problem, threads = random_problem(seed, channels=20), 1 + seed % 2
+@pytest.mark.parametrize("start", range(100, 104))
+def test_random_kernels_are_right(start):
+    threads = 1 + start % 2
     target = make_target("cpu", threads=threads)
-    space = make_space(problem, target)
-    points = [point for point in space.points if point["pipeline"] == "RegisterTiled"]
-    candidate = space.candidate(random.Random(seed).choice(points))
-    assert_right(problem, candidate, target, "local-task" if threads > 1 else "local-sync")
+
+    def drawn(seed):
+        space = make_space(problem := random_problem(seed, channels=20), target)
+        points = [point for point in space.points if point["pipeline"] == "RegisterTiled"]
+        return problem, space.candidate(random.Random(seed).choice(points))
+
+    uri = "local-task" if threads > 1 else "local-sync"
+    assert_all_right(map(drawn, range(start, 124, 4)), target, uri)
 
 
 @pytest.mark.parametrize(

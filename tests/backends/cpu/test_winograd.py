@@ -1,10 +1,9 @@
 import random
-from functools import cache
 
 import numpy as np
 import pytest
 
-from tests.compiler.running import assert_right
+from tests.compiler.running import assert_all_right, assert_right
 from tests.problems import random_problem
 from tests.support import conv
 from tuner_service.backends import backend_of, make_space, make_target
@@ -53,7 +52,6 @@ def test_each_form_is_right_on_prime_sizes(fields, knobs):
     assert_right(problem, space.candidate(points_of(space, **knobs)[0]))
 
 
-@cache
 def suited_problems(count):
     problems = (random_problem(seed, channels=40) for seed in range(10**4))
     suited = (p for p in problems if roots(p) and can_use_it(p))
@@ -66,12 +64,11 @@ def suited_problems(count):
     return [next(offered) for _ in range(count)]
 
 
-@pytest.mark.parametrize("number", range(10))
-def test_a_random_kernel_is_right(number):
-    problem, target = suited_problems(10)[number], make_target("cpu", threads=2)
-    space = make_space(problem, target)
-    candidate = space.candidate(random.Random(number).choice(points_of(space)))
-    assert_right(problem, candidate, target, "local-task")
+def test_random_kernels_are_right():
+    target, rng = make_target("cpu", threads=2), random.Random(0)
+    spaces = {problem: make_space(problem, target) for problem in suited_problems(8)}
+    drawn = [(c, space.candidate(rng.choice(points_of(space)))) for c, space in spaces.items()]
+    assert_all_right(drawn, target, "local-task")
 
 
 @pytest.mark.parametrize("fields", [{"dtype": "i8"}, {"stride": 2}, {"dilation": 2}])

@@ -16,7 +16,7 @@ THREE_D = {"input_layout": "NDHWC", "filter_layout": "ODHWI", "output_layout": "
 BLOCKS = [{"in": [*range(32)], "out": [*range(32)]}, {"in": [5, 40, 41], "out": [*range(20, 70)]}]
 FORMS = {
     "stem": NCHW | {"batch": 1, "in_channels": 3, "kernel_size": 7, "stride": 2, "padding": 3},
-    "strided dgrad": {"direction": "dgrad", "stride": 2, "dtype": "bf16"},
+    "strided dgrad": {"direction": "dgrad", "stride": [2, 1], "dtype": "bf16"},
     "wgrad": {"direction": "wgrad", "input_size": [14, 14]},
     "1-D": ONE_D | {"dtype": "f32"},
     "3-D": THREE_D | {"input_size": [4, 7, 7]},
@@ -31,7 +31,7 @@ FORMS = {
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_has_a_candidate_that_applies(form, arch):
-    problem = layer(**FORMS[form])
+    problem = layer(**{"input_size": [8, 16]} | FORMS[form])
     built(problem, arch, space_of(problem, arch).points[0])
 
 

@@ -14,8 +14,8 @@ from .builds import GROUP, Built, start_builds
 from .gains import Standing, next_trials
 from .layer import Layer, Order, Task
 
-_SURE = 0.7
-"""The share of the time left that a round is planned for, since its cost is a guess."""
+_SURE, _UNSURE = 0.7, 0.3
+"""The share of the time left that a round is planned for: with measured costs, and without."""
 _CHEAP_CALL_S, _SLOW_CALLS, _CALLS_TO_SETTLE = 0.05, 2, 1.3
 _SETTLING_SHARE, _RACES_SHARE = 0.15, 0.35
 """Of the budget, at most: for the calls of slow defaults, and for all the later races."""
@@ -69,7 +69,8 @@ class _Rounds:
             if layer.is_live and (not self._opened or self._opening_s([layer]) < self._left_s)
         ]:
             count = min(len(waiting), GROUP * self._shop.compilers)
-            while count > 1 and self._opening_s(waiting[:count]) > _SURE * self._left_s:
+            planned_s = (_SURE if self._opened else _UNSURE) * self._left_s
+            while count > 1 and self._opening_s(waiting[:count]) > planned_s:
                 count -= 1
             self._open(waiting[:count])
             del waiting[:count]
