@@ -23,6 +23,8 @@ from tuner_service.models.graph.passes import planned
 from tuner_service.models.graph.plain import plain_problem
 from tuner_service.models.graph.reading import read_graph
 from tuner_service.models.guesses import guesses_for
+from tuner_service.models.loading import Model
+from tuner_service.models.plan.opening import Plan
 from tuner_service.records import Fault, Pins
 
 HERE = {"device": "local-sync"}
@@ -124,3 +126,14 @@ def test_a_gpu_runs_the_plan(tmp_path, emulated):
     built = compile_model(path, device="cuda://0", verify=True)
     assert [layer.conv.direction for layer in built.layers] == ["fwd", "fwd", "dgrad"]
     assert built.comparisons[0].difference < 1e-5
+
+
+def test_a_plan_that_fails_gives_way_to_the_imported_model(tmp_path, monkeypatch):
+    def written(plan, *_):
+        (mlir := tmp_path / "plan.mlir").write_text("no.such_op")
+        return Model(plan.origin, mlir, tmp_path)
+
+    monkeypatch.setattr(Plan, "written", written)
+    built = compile_model(networks.single(tmp_path / "m.onnx", "Relu"), **HERE)
+    assert "built op by op, since its plan failed" in built.warnings[0]
+    machine("local-sync").load(built.module, "net")
