@@ -17,6 +17,7 @@ from tests.dashboard.browsing import (
     sign_in,
 )
 from tests.dashboard.support import MARKUP
+from tests.models.networks import DYNAMIC_MLIR
 from tests.support import SMALL
 from tuner_service.dashboard import forms
 from tuner_service.store import tables
@@ -66,6 +67,12 @@ def test_a_file_that_is_edited_and_chosen_again_is_read_again(form, tmp_path):
     form.get_by_label("Symbolic").fill("batch=2")
     expect(form.locator("#unread")).to_contain_text("layers.json has changed")
     expect(button(form, "Start tuning")).to_be_disabled()
+
+
+def test_pasted_mlir_is_read_at_each_listed_size(form):
+    form.get_by_label("Symbolic").fill("batch=1, 4 other=2")
+    paste(form, DYNAMIC_MLIR)
+    expect(names(form)).to_have_text(["stem", "stem"], timeout=60_000)
 
 
 def test_a_workbook_is_read(form, tmp_path):

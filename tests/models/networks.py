@@ -5,6 +5,16 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 SHAPES = {"w1": (16, 8, 3, 3), "b1": (16,), "w2": (16, 8, 3, 3), "w3": (16, 4, 2, 2)}
+X, W, Y = (f"!torch.vtensor<[{shape}],f32>" for shape in ("?,8,10,10", "16,8,3,3", "?,16,10,10"))
+DYNAMIC_MLIR = f"""func.func @main(%x: {X}, %w: {W}) -> {Y}
+    attributes {{torch.onnx_meta.ir_version = 8 : si64,
+                torch.onnx_meta.opset_version = 17 : si64}} {{
+  %y = torch.operator "onnx.Conv"(%x, %w)
+    {{torch.onnx.pads = [1 : si64, 1 : si64, 1 : si64, 1 : si64]}}
+    : ({X}, {W}) -> {Y} loc("stem")
+  return %y : {Y}
+}}
+"""
 
 
 def save(path, nodes, batch=1, **options):

@@ -15,6 +15,7 @@ from tuner_service.errors import InputError, TunerError
 from tuner_service.models.compiling import compile_model
 from tuner_service.models.tuning import tune_model
 from tuner_service.models.user_flags import UserFlags
+from tuner_service.models.wanted import planned_layers
 from tuner_service.schemas.requests import validated
 
 from .exporting import Frozen, export
@@ -38,10 +39,14 @@ class Builder:
     def __init__(self, options: Mapping[str, Any]) -> None:
         given = validated(_Options, **options)
         uri = given.device or ("local-sync" if torch.get_num_threads() == 1 else "local-task")
-        self._found = attach(uri, UserFlags.parse(given.flags).of_target).found
+        self._flags, self._of_target = given.flags, UserFlags.parse(given.flags).of_target
+        self._found = attach(uri, self._of_target).found
         self._left = given.total_budget or 0
-        self._common: dict[str, Any] = {"device": uri, "on_message": _log.info}
-        self._common |= {"winograd": given.winograd, "flags": given.flags}
+        self._common: dict[str, Any] = {
+            "device": uri,
+            "winograd": given.winograd,
+            "on_message": _log.info,
+        }
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Builder":
@@ -58,7 +63,9 @@ class Builder:
             if self._left > 0:
                 self._tune(path)
             try:
-                compiled = compile_model(path, accept="predicted", **self._common)
+                compiled = compile_model(
+                    path, accept="predicted", flags=self._flags, **self._common
+                )
             except InputError as error:
                 raise InputError(str(error).removeprefix(f"{path}: ")) from None
         for layer in compiled.layers:
@@ -68,7 +75,10 @@ class Builder:
     def _tune(self, path: Path) -> None:
         started = time.monotonic()
         try:
-            tune_model(path, total_budget=self._left, skip_invalid=True, **self._common)
+            # Given the file, it would also tune the ops that only a build of the user's own has.
+            layers = planned_layers(path, {}) or path
+            options = {"flags": self._of_target, "name": "torch.compile", **self._common}
+            tune_model(layers, total_budget=self._left, skip_invalid=True, **options)
         except TunerError as error:
             _log.warning("not tuned: %s", error)
         finally:

@@ -3,27 +3,17 @@ import pytest
 import torch
 
 from tests.compiler.running import machine
+from tests.models.networks import DYNAMIC_MLIR
 from tests.models.winners import first_winner, store
 from tests.support import conv
 from tuner_service import compile_model
 from tuner_service.backends.devices import attach
 from tuner_service.models.listing import read_mlir
 
-X, W, Y = (f"!torch.vtensor<[{shape}],f32>" for shape in ("?,8,10,10", "16,8,3,3", "?,16,10,10"))
-MODEL = f"""func.func @main(%x: {X}, %w: {W}) -> {Y}
-    attributes {{torch.onnx_meta.ir_version = 8 : si64,
-                torch.onnx_meta.opset_version = 17 : si64}} {{
-  %y = torch.operator "onnx.Conv"(%x, %w)
-    {{torch.onnx.pads = [1 : si64, 1 : si64, 1 : si64, 1 : si64]}}
-    : ({X}, {W}) -> {Y} loc("stem")
-  return %y : {Y}
-}}
-"""
-
 
 @pytest.mark.parametrize("dims", [{}, {"batch": [1, 2]}])
 def test_a_dynamic_model_takes_any_size(tmp_path, dims):
-    (path := tmp_path / "m.mlir").write_text(MODEL)
+    (path := tmp_path / "m.mlir").write_text(DYNAMIC_MLIR)
     target, device = attach("local-sync").target, machine("local-sync")
     store(conv(batch=2), first_winner(conv(batch=2), target), target)
     said = []
@@ -42,5 +32,5 @@ def test_a_dynamic_model_takes_any_size(tmp_path, dims):
 
 
 def test_one_size_makes_it_static():
-    (item,) = read_mlir(MODEL.encode(), "m.mlir", (), {"batch": 4}).items
+    (item,) = read_mlir(DYNAMIC_MLIR.encode(), "m.mlir", (), {"batch": 4}).items
     assert item.conv.key == conv(batch=4).key

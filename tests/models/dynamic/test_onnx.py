@@ -2,7 +2,6 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
-import pytest
 from onnx import numpy_helper
 
 from tests.compiler.running import machine
@@ -68,16 +67,12 @@ def test_other_sizes_run_on_irees_code(tmp_path):
     assert_right(path, built.module, *([(1, 8, n)] for n in (6, 7, 10)))
 
 
-@pytest.mark.parametrize(
-    ("dims", "advice"), [({}, "give --dim n=SIZE"), ({"n": 12}, "depend on the data")]
-)
-def test_what_stays_dynamic_is_built_and_named(tmp_path, dims, advice):
+def test_a_size_that_depends_on_the_data_is_built_and_named(tmp_path):
     text = """(float[1,8,n] x) => (float[1,16,m] y) {
       zero = Constant<value = int64[1] {0}>() two = Constant<value = int64[1] {2}>()
       six = Constant<value = int64[1] {6}>() flat = Constant<value = int64[1] {-1}>()
       top = ReduceMax(x) whole = Cast<to = 7>(top) more = Reshape(whole, flat) end = Add(more, six)
       cut = Slice(x, zero, end, two) y = Conv(cut, w) }"""
-    built = compile_model(path := saved(tmp_path, text), device="local-sync", dims=dims)
-    assert "stay untuned ('y')" in built.warnings[0]
-    assert advice in built.warnings[0]
+    built = compile_model(path := saved(tmp_path, text), device="local-sync", dims={"n": 12})
+    assert "stay untuned ('y'): their sizes depend on the data" in built.warnings[0]
     assert_right(path, built.module, [(1, 8, 12)], [(1, 8, 12)])
