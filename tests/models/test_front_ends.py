@@ -113,6 +113,16 @@ def test_each_op_gets_its_winner_and_stays_right(tmp_path, text, problems):
         np.testing.assert_array_equal(got, expected)
 
 
+def test_a_filter_that_the_target_moves_keeps_its_problem(tmp_path):
+    (path := tmp_path / "model.mlir").write_text(
+        stablehlo("a", "bf16", 8, 1) + stablehlo("b", "f32", 8, 1)
+    )
+    found = compile_model(path, target="gfx942", accept="predicted").layers
+    assert [(each.conv.filter_layout, each.status) for each in found] == [
+        ("HWIO", "unmeasured")
+    ] * 2
+
+
 def test_verify_passes_an_argument_that_is_never_read(tmp_path):
     (path := tmp_path / "model.mlir").write_text(weight_gradient(1, 0))
     assert compile_model(path, verify=True, **HERE).comparisons[0].difference == 0
@@ -144,7 +154,7 @@ def test_a_dumps_winner_counts_for_its_model(tmp_path, problem, dump):
 
 def test_a_layer_is_called_by_its_name(tmp_path):
     text = stablehlo("a", "f32", 8, 1) + stablehlo("b", "i16", 8, 1)
-    reading = read_mlir(text.encode(), "m.mlir", ())
+    reading = read_mlir(text.encode(), "m.mlir")
     assert [item.conv.name for item in reading.items] == ["block/a"]
     assert list(map(str, reading.errors)) == ["m.mlir: 'block/b': it sums in i16, not in f32"]
 

@@ -21,7 +21,7 @@ def submit(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> BatchView:
     """Queues one job for each distinct problem. Tuned ones are answered from the database."""
-    batch = service.submit(request, idempotency_key, read_model_text(request, service))
+    batch = service.submit(request, idempotency_key, read_model_text(request))
     response.headers["Location"] = f"/v1/batches/{batch.id}"
     log("batch accepted", batch_id=batch.id, jobs=len(batch.jobs), target=batch.target)
     return batch

@@ -12,8 +12,7 @@ from tuner_service import importers
 from tuner_service.backends import isolated
 from tuner_service.importers.sizes import parse_dims
 from tuner_service.jobs.reading import read_problems
-from tuner_service.jobs.service import Service
-from tuner_service.models.listing import flags_of, read_mlir
+from tuner_service.models.listing import read_mlir
 from tuner_service.models.loading import kind_by_content
 from tuner_service.models.wanted import merged, planned_upload
 from tuner_service.records import Knobs
@@ -21,8 +20,6 @@ from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import BatchRequest, CandidatesRequest
-
-from .parameters import TheService
 
 router = APIRouter(prefix="/v1", tags=["problems"])
 _compilers = threading.Semaphore(2)
@@ -63,9 +60,7 @@ class CandidateView(Answer):
 @router.post("/problems")
 def read_file(
     file: UploadFile,
-    service: TheService,
     dim: Annotated[list[str] | None, Form(description="A dynamic size: batch=1,4,8")] = None,
-    target: Annotated[str | None, Form(max_length=500, description="For an MLIR model")] = None,
     planned: Annotated[bool, Form(description="Add an ONNX model's layers as planned")] = False,
 ) -> ReadFile:
     """Reads a file of any format, and reports each bad line."""
@@ -73,7 +68,7 @@ def read_file(
     with _reader:
         data, origin = file.file.read(), (file.filename or "file")[:200]
         if kind_by_content(data, PurePath(origin).suffix.lower()) == "mlir":
-            reading = read_mlir(data, origin, flags_of(service.target, target or None), dims)
+            reading = read_mlir(data, origin, dims)
         else:
             reading = importers.read_upload(data, origin, dims)
         items = merged([*(planned_upload(data, dims) if planned else ()), *reading.items]).values()
@@ -87,13 +82,13 @@ def read_file(
     )
 
 
-def read_model_text(request: BatchRequest, service: Service) -> importers.Reading | None:
+def read_model_text(request: BatchRequest) -> importers.Reading | None:
     """None unless the batch's text is MLIR."""
     data = (request.text or "").encode(errors="replace")
     if kind_by_content(data) != "mlir":
         return None
     with _reader:
-        return read_mlir(data, "text", flags_of(service.target, request.target))
+        return read_mlir(data, "text")
 
 
 @router.post("/candidates")

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated
@@ -31,18 +31,13 @@ SkipInvalid = Annotated[
     bool, typer.Option("--skip-invalid", help="Report bad lines and go on without them.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-TargetFlags = Callable[[], Sequence[str]]
-"""Only an MLIR model needs them."""
 
 
 def read_sources(
-    sources: list[str],
-    dims: list[str] | sizes.Dims | None = None,
-    skip_invalid: bool = False,
-    flags: TargetFlags = tuple,
+    sources: list[str], dims: list[str] | sizes.Dims | None = None, skip_invalid: bool = False
 ) -> list[Item]:
     """`dims` is the value of `--dim`, or what `parse_dims` made of it."""
-    items, bad = _read_all(sources, dims, flags)
+    items, bad = _read_all(sources, dims)
     if not items:
         raise InputError("no problem could be read")
     if bad and not skip_invalid:
@@ -73,14 +68,12 @@ def read_one(source: str, dims: list[str] | sizes.Dims | None = None) -> Item:
     return items[0]
 
 
-def _read_all(
-    sources: list[str], dims: list[str] | sizes.Dims | None, flags: TargetFlags = tuple
-) -> tuple[list[Item], bool]:
+def _read_all(sources: list[str], dims: list[str] | sizes.Dims | None) -> tuple[list[Item], bool]:
     bound = dims if isinstance(dims, Mapping) else parse_dims(dims)
     items: dict[str, Item] = {}
     bad = False
     for position, source in enumerate(sources, 1):
-        reading = _read(source, f"<argument {position}>", bound, flags)
+        reading = _read(source, f"<argument {position}>", bound)
         sys.stderr.writelines(f"warning: {warning}\n" for warning in reading.warnings)
         sys.stderr.writelines(f"{error}\n" for error in reading.errors)
         bad = bad or bool(reading.errors)
@@ -89,7 +82,7 @@ def _read_all(
     return list(items.values()), bad
 
 
-def _read(source: str, label: str, dims: sizes.Dims, flags: TargetFlags) -> Reading:
+def _read(source: str, label: str, dims: sizes.Dims) -> Reading:
     if source == "-":
         return read_stream(sys.stdin.buffer, "<stdin>", dims)
     if os.path.exists(source):
@@ -98,7 +91,7 @@ def _read(source: str, label: str, dims: sizes.Dims, flags: TargetFlags) -> Read
         if kind_of(source) == "mlir":
             from tuner_service.models.listing import read_mlir
 
-            return read_mlir(Path(source).read_bytes(), source, flags(), dims)
+            return read_mlir(Path(source).read_bytes(), source, dims)
         return read_file(source, dims)
     reading = read_text(source, label, dims)
     unrecognised = not reading.items and reading.errors[0].line is None

@@ -1,19 +1,16 @@
 """`tuner submit`."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tuner_service.connection import connect, only_target, target_name
+from tuner_service.connection import connect, target_name
 from tuner_service.listener import Listener
 from tuner_service.models import work
-from tuner_service.models.listing import flags_of
 from tuner_service.models.loading import kind_of
 from tuner_service.models.wanted import merged, planned_layers
 from tuner_service.records import Options
-from tuner_service.schemas.fleet import TargetView
 
 from . import search_options as search
 from .sources import AsJson, Dims, SkipInvalid, Sources, parse_dims, read_sources
@@ -52,7 +49,7 @@ def command(
         winograd=not no_winograd,
     )
     named = target_name(target, device, flags, Listener(note))
-    items = read_sources(sources, dims, skip_invalid, lambda: flags_of(_stored, named))
+    items = read_sources(sources, dims, skip_invalid)
     models = [Path(source) for source in sources if kind_of(source) == "onnx"]
     planned = [item for path in models for item in planned_layers(path, parse_dims(dims))]
     request = work.batch_request(
@@ -70,8 +67,3 @@ def command(
         print_json(batch)
     else:
         print(batch.id)
-
-
-def _stored(name: str | None) -> TargetView:
-    with closing(connect(reading=True)) as connection:
-        return connection.target(name or only_target(connection).id)

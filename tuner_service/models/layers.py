@@ -1,7 +1,7 @@
 """The convolutions in a model, as the problems that have the same root ops."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any
 
@@ -43,6 +43,13 @@ class Layer:
         """The problems whose winners apply to it, the better first."""
         return [self.conv, *(self.bare.readings if self.bare else ())]
 
+    def as_before(self, before: "Layer") -> "Layer":
+        """`before` is the op ahead of a target's passes, which treat its problem's op alike."""
+        if (before.conv.shape("x"), before.conv.flops) != (self.conv.shape("x"), self.conv.flops):
+            return self
+        bare = self.bare and before.bare and self.bare.as_before(before.bare)
+        return replace(before, adapter=before.adapter and self.adapter, bare=bare)
+
     def best_known(self, keys: Container[str]) -> "Layer":
         if self.bare and self.conv.key not in keys and self.bare.conv.key in keys:
             return self.bare
@@ -64,6 +71,11 @@ class Survey:
     """Those of the layers that are inside a dispatch already."""
     quantizes: bool = False
     """Whether it quantizes or dequantizes anything."""
+
+    def as_before(self, before: "Survey") -> "Survey":
+        if self.dumped or len(self.layers) != len(before.layers):
+            return self
+        return replace(self, layers=list(map(Layer.as_before, self.layers, before.layers)))
 
     @property
     def left_dynamic(self) -> str:

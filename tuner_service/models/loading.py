@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tuner_service.models.layers import Survey
 
 COMPILE_TIMEOUT_S = 6 * 3600
+_PASSES = "--iree-preprocessing-pass-pipeline"
 _MLIR_TEXT = re.compile(rb'^\s*("?(func|util)\.func\b|"builtin\.module"|module\b[^=\n]*[{=])', re.M)
 
 
@@ -47,10 +48,12 @@ class Model:
         stop = "--compile-to=preprocessing", "--mlir-print-debuginfo"
         return self.compile([*flags, *stop, *ELIDED])
 
-    def survey(self, flags: Sequence[str]) -> "Survey":
+    def survey(self, of_target: Sequence[str], others: Sequence[str] = ()) -> "Survey":
         from tuner_service.models.layers import survey
 
-        found = survey(self.preprocessed(flags))
+        found = survey(self.preprocessed([*of_target, *others]))
+        if (plain := [flag for flag in of_target if not flag.startswith(_PASSES)]) != [*of_target]:
+            found = found.as_before(survey(self.preprocessed([*plain, *others])))
         return found if self.unbound is None else replace(found, unbound=list(self.unbound))
 
     def with_views(self, flags: Sequence[str] = ()) -> Path:

@@ -111,7 +111,7 @@ def _plain(conv: Conv) -> Layer:
 
 def _op_by_op(model: Model, request: Request) -> _Route:
     target = request.target
-    survey = model.survey([*target.flags, *request.flags.beside(target)])
+    survey = model.survey(target.flags, request.flags.beside(target))
     functions = request.check.fitting(survey.functions)
     if survey.layers and survey.dumped == survey.layers:
         raise InputError(

@@ -52,7 +52,7 @@ def problems_of(
     def read_at(path: Path, dims: Dims) -> list[Item]:
         chosen = target()
         with open_model(path, dims, weights=False) as model:
-            found = model.survey([*chosen.flags, *flags.beside(chosen)])
+            found = model.survey(chosen.flags, flags.beside(chosen))
         if found.dynamic and not (found.layers or found.unsupported):
             raise InputError(f"{path}: {found.left_dynamic}")
         if found.dynamic:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from tuner_service.backends.devices import attach
 from tuner_service.errors import InputError, TunerError
@@ -16,7 +16,7 @@ from tuner_service.models.compiling import compile_model
 from tuner_service.models.tuning import tune_model
 from tuner_service.models.user_flags import UserFlags
 from tuner_service.models.wanted import planned_layers
-from tuner_service.schemas.requests import validated
+from tuner_service.schemas.requests import Request, validated
 
 from .exporting import Frozen, export
 from .running import Built
@@ -24,13 +24,11 @@ from .running import Built
 _log = logging.getLogger(__package__)
 
 
-class _Options(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class _Options(Request):
     device: str | None = None
     total_budget: float | None = Field(None, gt=0, allow_inf_nan=False)
     winograd: bool = True
-    flags: list[str] = []
+    flags: list[str] = Field(default_factory=list)
 
 
 class Builder:

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import from_dlpack
 
 from tuner_service.errors import InputError
 from tuner_service.runner.drivers import Found
@@ -70,7 +70,7 @@ class Built:
             return self._machine.upload(values.numpy(), _COPIED_TYPES[tensor.dtype])
         tensor = tensor.contiguous()
         return self._machine.borrow(
-            to_dlpack(tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor)
+            (tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor).__dlpack__()
         )
 
     def _result(self, view: object, dtype: torch.dtype) -> Tensor:

@@ -32,5 +32,5 @@ def test_a_dynamic_model_takes_any_size(tmp_path, dims):
 
 
 def test_one_size_makes_it_static():
-    (item,) = read_mlir(DYNAMIC_MLIR.encode(), "m.mlir", (), {"batch": 4}).items
+    (item,) = read_mlir(DYNAMIC_MLIR.encode(), "m.mlir", {"batch": 4}).items
     assert item.conv.key == conv(batch=4).key

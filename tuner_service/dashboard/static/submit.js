@@ -57,7 +57,6 @@ async function readSource(file, text) {
   body.append("file", file ?? new File([text], "pasted text"));
   const dims = field("dims").value.split(/[\s,]+(?=[^\s,=]+\s*=)/);
   for (const dim of dims) body.append("dim", dim.replace(/[\s,]+$/, ""));
-  body.append("target", field("target").value);
   return call("POST", "/v1/problems", { body });
 }
 
@@ -126,11 +125,6 @@ function chosen([file]) {
 
 field("text").addEventListener("input", typed);
 field("dims").addEventListener("input", () => changed(TYPING_MS));
-// An MLIR model's problems can depend on the target's flags.
-field("target").addEventListener("change", () => {
-  const [file] = field("file").files;
-  if (file ? /\.mlir(bc)?$/i.test(file.name) : /\.func\b/.test(field("text").value)) changed();
-});
 field("file").addEventListener("change", () => chosen(field("file").files));
 field("example").addEventListener("click", () => {
   field("text").value = [field("text").value.trim(), EXAMPLE].filter(Boolean).join("\n");
