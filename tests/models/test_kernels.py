@@ -1,10 +1,14 @@
 """What lies between a plan's layers runs on the back end's kernels."""
 
 import numpy as np
+import onnx
 
+from tests.compiler.running import machine
 from tests.models.graph import attentions
-from tests.models.graph.sketch import Sketch
+from tests.models.graph.sketch import Sketch, assert_close, run
 from tests.models.test_planned import built_right
+from tuner_service import compile_model
+from tuner_service.compiler import transients
 
 
 def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
@@ -25,3 +29,27 @@ def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
     module = built_right(tmp_path, s, s.model(*outputs), accept="predicted").module
     kinds = "pool concat mean resize groupnorm layernorm softmax attention transpose"
     assert [kind for kind in kinds.split() if f"_{kind}\0".encode() not in module] == []
+
+
+def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypatch):
+    def watched(path, keep=transients.keep_transients):
+        keep(path)
+        left.append(path.read_text().count("stream.resource.dealloca"))
+
+    s, left = Sketch(), []
+    monkeypatch.setattr(transients, "keep_transients", watched)
+    model = s.model(s("GlobalAveragePool", s("Relu", s.conv(s.input(1, 3, 64, 64), 16, 1))))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    built = compile_model(path, device="local-sync", accept="predicted")
+    assert (left, built.warnings, built.layers[0].status) == ([0], [], "unmeasured")
+    for device in map(machine, ("local-sync", "local-task")):
+        program, arguments, results = (
+            device.load(built.module, "net"),
+            s.random(2, 1, 3, 64, 64),
+            [],
+        )
+        for x in arguments:
+            program.bind([device.upload(x, "f32")])
+            results += program.call()
+        expected = [run(model, {"x0": x})[0] for x in arguments]
+        assert_close(list(map(device.download, results)), expected)

@@ -65,6 +65,8 @@ class BackEnd:
     """`Space.default_config` from a `Dispatch`, which spares a space its own compile."""
     uses_cpu: Callable[[Target], bool] = lambda target: target.threads is not None
     """Whether its kernels run on the host's own processor."""
+    pools_memory: Callable[[Target], bool] = lambda target: True
+    """Whether its driver keeps a call's temporary memory for the next."""
     default_fault: Callable[[Conv, Target], str] = lambda conv, target: ""
     """Why IREE's default is known to be wrong or not to compile there, if it is."""
     caveat: Callable[[Knobs], str] = lambda knobs: ""

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from .layers import Layer
 
 DYNAMIC = "its sizes are dynamic"
+_WORTH_KEEPING = 2**16
+"""Elements of a layer's result. Memory for smaller ones is cleared in no time."""
 Status = Literal["applied", "default_wins", "unmeasured", "no_winner", "did_not_match"]
 
 
@@ -148,7 +151,9 @@ def _attempt(
     try:
         adapters = [layer.adapter for layer in counts if layer.adapter and needed[layer]]
         given = _flags(folder, target, flags, [*adapters, *wanted])
-        model.compile([*given, *proof.flags(traces), f"-o={module}"])
+        large = any(prod(layer.conv.operands[2].shape) >= _WORTH_KEEPING for layer in counts)
+        keeping = large and not backend_of(target).pools_memory(target)
+        model.build([*given, *proof.flags(traces)], module, keeping=keeping)
     except InputError as error:
         failure = error  # It may be the default's, under a winner that did not match.
     # Which op an entry missed is not known, so each layer that shares the entry answers for it.

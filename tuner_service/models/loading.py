@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 COMPILE_TIMEOUT_S = 6 * 3600
 _PASSES = "--iree-preprocessing-pass-pipeline"
+_MOST_BYTES_IN_HALVES = 24 * 2**20
+"""Between two halves of a compile the weights are text: IREE's bytecode loses them there."""
 _MLIR_TEXT = re.compile(rb'^\s*("?(func|util)\.func\b|"builtin\.module"|module\b[^=\n]*[{=])', re.M)
 
 
@@ -34,6 +36,7 @@ class Model:
     """The symbolic sizes that have no value, if the model has names for them."""
     note: str = ""
     """What the user should know of how it was read."""
+    planned: bool = False
 
     def compile(self, arguments: Sequence[str]) -> str:
         try:
@@ -42,6 +45,18 @@ class Model:
             )
         except CompileError as error:
             raise InputError(f"{self.origin}: IREE cannot compile it: {error}") from None
+
+    def build(self, flags: Sequence[str], module: Path, *, keeping: bool) -> None:
+        """With `keeping`, a plan holds on to its temporary memory from call to call."""
+        if not (keeping and self.planned) or self.mlir.stat().st_size > _MOST_BYTES_IN_HALVES:
+            self.compile([*flags, f"-o={module}"])
+            return
+        from tuner_service.compiler.transients import PHASE, keep_transients
+
+        half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
+        self.compile([*whole, f"--compile-to={PHASE}", f"-o={half}"])
+        keep_transients(half)
+        replace(self, mlir=half).compile([*flags, f"--compile-from={PHASE}", f"-o={module}"])
 
     def preprocessed(self, flags: Sequence[str]) -> str:
         """At the phase where a preprocessing spec meets it, without its weights."""

@@ -56,6 +56,7 @@ CPU = BackEnd(
     generator=1,
     operation=_operation,
     describe=_describe,
+    pools_memory=lambda target: target.threads != 1,
     caveat=_caveat,
     on_device=on_device,
 )

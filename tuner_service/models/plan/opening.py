@@ -48,7 +48,7 @@ class Plan:
         folder = Path(tempfile.mkdtemp(dir=self.stored.parent))
         mlir, doing = folder / "plan.mlirbc", f"writing the plan of {self.origin}"
         isolation.call(f"{_CHILD}:write", self.stored, mlir, target, set(plain), doing=doing)
-        return Model(self.origin, mlir, folder)
+        return Model(self.origin, mlir, folder, planned=True)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Several(Plan):
         models = [part.written(target, plain) for part in self.parts]
         models += (imported(self.origin, folder, sizes, True) for sizes in self.sizing.general)
         self.sizing.join([model.with_views() for model in models], mlir := folder / "plan.mlirbc")
-        return Model(self.origin, mlir, folder, note=self.sizing.note)
+        return Model(self.origin, mlir, folder, planned=True, note=self.sizing.note)
 
 
 @contextmanager
