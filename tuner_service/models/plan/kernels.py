@@ -27,8 +27,8 @@ _LEAST_RUN = 4
 
 
 def kernel(out: "ModuleWriter", node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
-    types = {value.dtype for value in (*node.inputs, node.output)}
-    if not types <= ({"f32", "u8"} if isinstance(node.op, ops.Pool) else {"f32"}):
+    dtypes = {value.dtype for value in (*node.inputs, node.output)}
+    if not dtypes <= ({"f32", "u8"} if isinstance(node.op, ops.Pool) else {"f32"}):
         return None
     result = Tensor("%result", node.output.shape, node.output.dtype)
     if isinstance(node.op, ops.Normalize):
@@ -64,14 +64,16 @@ def _operation(op: ops.Op, shapes: Sequence[Shape], result: Shape) -> Operation 
             lists = op.window, op.stride, op.dilation, op.before, op.after
             idle = [(w, s, b, a) == (1, 1, 0, 0) for w, s, _, b, a in zip(*lists, strict=True)]
             if found := _pixels(shape, idle):
-                axes, sizes = found
-                geometry = (ops.pick(each, axes) for each in (result, *lists))
+                busy, sizes = found
+                made, window, stride, dilation, *pads = (
+                    ops.pick(x, busy) for x in (result, *lists)
+                )
+                geometry = made, window, stride, dilation, pads[0], pads[1]
                 return operations.Pool(op.kind, *sizes, *geometry, op.counts_padding)
         case ops.Resample(places) if found := _pixels(shape, [not each for each in places]):
-            axes, sizes = found
-            return operations.Resize(
-                *sizes, tuple(_taps(places[a] or range(shape[a])) for a in axes)
-            )
+            busy, sizes = found
+            taps = tuple(_taps(places[axis] or range(shape[axis])) for axis in busy)
+            return operations.Resize(*sizes, taps)
     return None
 
 
@@ -103,7 +105,8 @@ def _taps(places: Sequence[float]) -> Taps:
 def _norm(
     out: "ModuleWriter", op: ops.Normalize, values: Sequence[Value], inputs: Sequence[Tensor]
 ) -> tuple[Operation, Sequence[Tensor]] | None:
-    shape, operation = values[0].shape, None
+    operation: Operation
+    shape = values[0].shape
     match _runs(shape, op.axes):
         case [rows, width]:
             operation = operations.LayerNorm(rows, width, op.epsilon)

@@ -171,7 +171,7 @@ class _Block:
         out, vectors = self._out, self._tiling.vectors
 
         def step(number: str, totals: list[str]) -> list[str]:
-            columns, new = self._get(right, number), []
+            columns, new = self._get(right, number), list[str]()
             for i in range(len(sums)):
                 at = out.linear([(start, 1), (number, strides[1])], i * strides[0])
                 item = out.spread(out.item(left, at), self._lanes)

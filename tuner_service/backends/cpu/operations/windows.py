@@ -93,7 +93,10 @@ def resize_tables(out: TensorWriter, op: Resize) -> list[Tensor]:
         for each in axis
         for tap in (*each, *[(each[0][0], 0.0)] * (count - len(each)))
     ]
-    columns = {"i32": [at for at, _ in taps], "f32": [weight for _, weight in taps]}
+    columns: dict[str, list[float]] = {
+        "i32": [at for at, _ in taps],
+        "f32": [weight for _, weight in taps],
+    }
     return [
         out.tensor(
             f"arith.constant dense<[{commas(literal(v, dtype) for v in values)}]> :",
