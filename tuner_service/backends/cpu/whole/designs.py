@@ -17,7 +17,7 @@ from .winograd import Winograd
 
 _TILES = 7
 """The register tiles that are combined with the other knobs."""
-_MOST_ROWS, _MOST_STRETCHES, _MOST_TAPS = 16, 6, 64
+_MOST_ROWS, _MOST_VECTORS, _MOST_STRETCHES, _MOST_TAPS = 16, 6, 6, 64
 _WINOGRAD_DEPTHS = range(16, 1025)
 """Less does not repay the transforms, and with more, small integers may not stay exact."""
 _HOPELESS = 1.5
@@ -55,7 +55,7 @@ def _kinds(design: Design) -> list[object]:
     if isinstance(design, Direct):
         return [
             (design.rows, design.vectors, design.fold),
-            (design.staged, design.tiles.bit_length()),
+            (design.staged, design.prefetch, design.tiles.bit_length()),
         ]
     return [(design.outputs, design.staged), (design.outputs, design.rows, design.vectors, 0)]
 
@@ -81,11 +81,9 @@ def _tiles(
 ) -> list[tuple[int, int, int]]:
     """Rows, vectors and fold: the best two for each width, and of those the best."""
     found = []
-    for fold, vectors in product(folds, range(1, 9)):
+    for fold, vectors in product(folds, range(1, _MOST_VECTORS + 1)):
         width = vectors * cpu.lanes // fold
-        # LLVM needs room to spare where a vector is folded alone.
-        spare = 2 - cpu.fused + 2 * (fold > 1 and vectors % 2)
-        most = min((cpu.registers - vectors - spare) // vectors, _MOST_ROWS)
+        most = min((cpu.registers - vectors - _spare(vectors, cpu)) // vectors, _MOST_ROWS)
         if width - cpu.lanes // fold >= outputs or most < 1:
             continue
         costs = []
@@ -100,11 +98,16 @@ def _tiles(
     return [tile for _, tile in sorted(found)[:_TILES]]
 
 
+def _spare(vectors: int, cpu: Vectors) -> int:
+    """Registers beside the sums and the weights. With fewer, LLVM spills in an unrolled loop."""
+    return 3 if vectors == 1 or (vectors == 3 and cpu.registers > 16) else 2 - cpu.fused
+
+
 def _unroll(products: int, count: int, most: int = 4) -> int:
     """A short run is written out. A long one is unrolled until the loop itself costs little."""
     if count <= min(most, 3):
         return count
-    return min(most, 2 if products > 12 else 4)
+    return min(most, 1 if products > 26 else 2 if products > 12 else 4)
 
 
 def _direct(
@@ -126,16 +129,19 @@ def _direct(
                     run = design.runs(down.taps, across.taps)[-1]
                     assert isinstance(run.count, int)
                     # Steps that reach the next row's elements would keep those in registers.
-                    apart = across.stride * design.source.pixel // max(abs(run.x), 1) or 4
+                    apart = design.moves[1] // max(abs(run.x), 1) or 4
                     unroll = _unroll(rows * vectors, run.count, min(apart, 4))
-                    yield replace(design, unroll=unroll)
+                    for prefetch in {False, any(layer.streamed)}:
+                        yield replace(design, unroll=unroll, prefetch=prefetch)
 
 
 def _blocks(layer: Layer, rows: int, prior: Prior, threads: int) -> set[tuple[int, int]]:
     """Bands and segments whose part of the source takes a given share of a cache."""
     down, across, found = layer.down, layer.across, set()
     tiles = -(-across.positions // rows)
-    for room, shares in product((prior.l1 // 2, prior.l2 // 10, prior.l2 * 0.42), {1, threads}):
+    for room, shares in product(
+        (prior.l1 // 2, prior.l2 // 10, prior.l2 * 0.35, prior.l2 * 0.7), {1, threads}
+    ):
         pixels = int(room) // (4 * layer.channels)
         if band := _fitting(down, pixels // across.span(across.positions)):
             count = -(-down.positions // band)

@@ -1,5 +1,6 @@
 """The direct kernel: for a block of pixels, each panel of the filter meets each tile."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -10,10 +11,10 @@ from .numbers import Floats
 from .packing import packed_shape
 from .program import Index
 from .staging import Stage
-from .tile import Run, Tile, fetched, merged
+from .tile import Run, Stream, Tile, merged
 
 _SMALL_FILTER = 8192
-"""Elements. Such a one needs no prefetching."""
+"""Elements. It needs no prefetching, nor does a larger one that many blocks find cached."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Direct:
     parts: int
     """Workgroups that share a block, each with some of the panels."""
     staged: bool
+    prefetch: bool = False
+    """Whether a block's tiles fetch the next block's source and result."""
 
     @property
     def width(self) -> int:
@@ -48,19 +51,28 @@ class Direct:
         return self.parts, self.layer.batch, -(-down // self.band), -(-across // self.segment)
 
     @property
+    def panels(self) -> int:
+        return prod(self.packed[:4])
+
+    @property
     def tiles(self) -> int:
         """Of a whole block."""
         return self.band * (self.segment // self.rows)
 
     @cached_property
     def stage(self) -> Stage:
-        down, across = self.layer.down, self.layer.across
-        pixels = across.span(min(self.segment, across.positions))
-        return Stage(self.layer, down.span(self.band), pixels)
+        return Stage(self.layer, self.band, min(self.segment, self.layer.across.positions))
 
     @property
     def source(self) -> Strides:
         return self.stage.strides if self.staged else self.layer.x
+
+    @property
+    def moves(self) -> tuple[int, int]:
+        """In `source`, from one row of outputs to the next, and from one pixel."""
+        down, across = self.stage.skips if self.staged else (1, 1)
+        rows, pixels = self.layer.down.stride // down, self.layer.across.stride // across
+        return rows * self.source.row, pixels * self.source.pixel
 
     @property
     def workgroups(self) -> int:
@@ -91,49 +103,80 @@ class Direct:
                 base, above, before = worker * self.stage.size, down.reach[0], across.reach[0]
                 self.stage.fill(out, base, image, first_row + above, first_pixel + before)
                 origin = base - self.source.at(0, above, before)
-            with out.each(*out.part(part, self.parts, prod(self.packed[:4]))) as panel:
-                self._panel(out, panel, out.held(origin), image, top, left)
+            (first, end), panels = (
+                out.part(part, self.parts, self.panels),
+                self.panels // self.parts,
+            )
+            streams = self._next_block(out, image, top, left) if self.prefetch else []
+            with out.each(first, end) as panel:
+                shares = [stream.share(panel - first, panels) for stream in streams]
+                self._panel(out, panel, out.held(origin), (image, top, left), shares)
+
+    def _next_block(self, out: Floats, image: Index, top: Index, left: Index) -> list[Stream]:
+        """What lies just beyond this one in memory."""
+        layer, down, across = self.layer, self.layer.down, self.layer.across
+        x, y, by_rows = layer.x, layer.y, self.segment >= across.positions and down.size > 1
+        row = (top + self.band - 1) * down.stride + down.reach[1]
+        if by_rows:
+            read = x.at(image, row + 1, 0), self.band * down.stride * x.row
+            size = self.band * down.phases * y.row
+        else:
+            pixel = left * across.stride + across.reach[0] + across.span(self.segment)
+            read = x.at(image, row, pixel), self.segment * across.stride * x.pixel
+            size = self.segment * across.phases * y.pixel
+        start = y.at(image, top * down.phases, left * across.phases) + size
+        source, result = layer.streamed
+        written = (out.y, *out.residuals) if result and self.parts == 1 else ()
+        return [Stream(out.x, *read)] * source + [Stream(each, start, size) for each in written]
 
     def _panel(
-        self, out: Floats, panel: Index, origin: Index, image: Index, top: Index, left: Index
+        self,
+        out: Floats,
+        panel: Index,
+        origin: Index,
+        block: Sequence[Index],
+        streams: list[Stream],
     ) -> None:
+        (image, top, left), (row_step, pixel_step) = block, self.moves
         layer, down, across, source = self.layer, self.layer.down, self.layer.across, self.source
         row_phase, phase, group, column = out.split(panel, self.packed[:4])
         size, step = prod(self.packed[4:]), self.vectors * self.lanes
         tile = Tile(
             out.scratch if self.staged else out.x,
-            across.stride * source.pixel,
+            pixel_step,
             self.runs(down.taps_of(out, row_phase), across.taps_of(out, phase)),
+            size // step,
             self.vectors,
             self.unroll,
             self.fold,
-            fetched(step, self.tiles) if prod(self.packed) > _SMALL_FILTER else 0,
         )
-        following = out.modulo(panel + 1, prod(self.packed[:4])) * size
+        if prod(self.packed) > _SMALL_FILTER * min(prod(self.items[1:]), 8):
+            streams = [*streams, Stream(out.w, out.modulo(panel + 1, self.panels) * size, size)]
         corner = down.origin(out, row_phase), across.origin(out, phase)
         origin += source.at(0, *corner, group * layer.inputs)
         channel = out.held(group * layer.outputs + column * self.width)
         rows_left = out.over(down.size - row_phase + down.phases - 1, down.phases) - top
         pixels = out.least(self.segment, across.positions - left)
 
-        def block(outputs: int) -> None:
+        def tiles(outputs: int) -> None:
             with (
                 out.each(0, out.least(self.band, rows_left)) as row,
                 out.each(0, out.over(pixels + self.rows - 1, self.rows)) as number,
             ):
                 pixel = number * self.rows
-                x = origin + source.at(0, row * down.stride, pixel * across.stride)
+                x = origin + row * row_step + pixel * pixel_step
                 first = (left + pixel) * across.phases + phase
                 y = out.held(
                     layer.y.at(image, (top + row) * down.phases + row_phase, first, channel)
                 )
-                share = (row * (self.segment // self.rows) + number) * (size // step * tile.fetched)
+                place = row * (self.segment // self.rows) + number
+                shares = [stream.share(place, self.tiles) for stream in streams]
 
                 def compute(rows: int) -> None:
                     vectors = -(-outputs * self.fold // self.lanes)
-                    sums = tile.sums(out, rows, vectors, x, panel * size, following + share)
+                    sums = tile.sums(out, rows, vectors, x, panel * size, shares)
                     finish(out, sums, self.fold, outputs, Corner(y, channel, first))
 
                 out.ragged(left + pixel, across.positions, self.rows, compute)
 
-        out.ragged(column * self.width, layer.outputs, self.width, block)
+        out.ragged(column * self.width, layer.outputs, self.width, tiles)

@@ -8,7 +8,7 @@ from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Candidate, Knobs, Pins, Target
 
-from .. import attributes, caches
+from .. import attributes
 from ..host import VECTORS
 from .designs import ranked
 from .entries import Design, entry, root_entry
@@ -27,14 +27,15 @@ _FEW = 4
 class Family:
     def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
         self._conv, self._lanes = conv, VECTORS[target.isa].lanes
-        prior, threads = Prior(*caches.of_target(target)), target.threads or 1
+        prior, threads = Prior.of(target), target.threads or 1
         self._words = integers.words_for(conv, target) if is_integer(conv.dtype) else None
         self._root, layer = None, None
         if not is_integer(conv.dtype) and conv.constant_filter:
             layer = layer_of(conv)
         elif not is_integer(conv.dtype) and conv.direction != "wgrad" and not conv.blocks:
-            self._root, *others = roots(conv) or [None]
-            layer = layer_of_root(self._root) if self._root and not others else None
+            found = roots(conv)
+            self._root = found[0] if len(found) == 1 else None
+            layer = layer_of_root(self._root) if self._root else None
         self._designs, shared = [], {}
         if self._words:
             layer, shared = self._words.view, integers.knobs(self._words)

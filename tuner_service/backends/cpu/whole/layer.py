@@ -10,6 +10,8 @@ from tuner_service.problem.keys import simplest
 
 from .program import Index, Program
 
+_LARGE = 640 * 1024
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -47,6 +49,11 @@ class Axis:
     def span(self, positions: int) -> int:
         first, last = self.reach
         return (positions - 1) * self.stride + last - first + 1
+
+    @property
+    def skip(self) -> int:
+        """Only every such element of the source is read."""
+        return self.stride if self.kernel == 1 else 1
 
     @property
     def is_padded(self) -> bool:
@@ -111,6 +118,13 @@ class Layer:
     def depth(self) -> int:
         """The most products in one sum."""
         return self.down.taps * self.across.taps * self.inputs
+
+    @property
+    def streamed(self) -> tuple[bool, bool]:
+        """Whether the source, and the result, are gone through in order and outgrow a cache."""
+        source, _, result = (operand.bytes > _LARGE for operand in self.conv.operands)
+        whole = not self.is_planar and self.down.skip == self.across.skip == 1
+        return source and whole, result and self.y.channel == 1
 
     @property
     def is_planar(self) -> bool:

@@ -6,7 +6,11 @@ The filter is taken to come from memory, as it does in a model that outgrows the
 from collections import Counter
 from dataclasses import dataclass
 from math import prod
+from typing import Self
 
+from tuner_service.records import Target
+
+from .. import caches
 from .depthwise import Depthwise
 from .direct import Direct
 from .entries import Design
@@ -15,8 +19,8 @@ from .staging import pitch
 from .winograd import Winograd
 
 _LATENCY, _ISSUED = 4, 4
-_MEMORY_BYTES, _L3_BYTES, _L2_BYTES = 4, 7, 32
-"""In a cycle, for one core."""
+_L2_BYTES = 32
+"""In a cycle."""
 _WAYS, _WAY_BYTES = 8, 4096
 
 
@@ -29,7 +33,7 @@ def step_cycles(rows: int, vectors: int, fold: int = 1, unroll: int = 1) -> floa
     products, loads = rows * vectors, rows + vectors
     issued = products + vectors + rows * (vectors > 1 or fold > 1) + 4 / unroll
     return (
-        max(products / 2, loads / 2, issued / _ISSUED, _LATENCY + 0.5) + 0.12 * loads + 0.2 / unroll
+        max(products / 2, loads / 2, issued / _ISSUED, _LATENCY + 0.5) + 0.2 * loads + 0.2 / unroll
     )
 
 
@@ -40,8 +44,12 @@ def _crowding(rows: int, stride: int) -> float:
     return 1.0 if most < _WAYS - 1 else 1.03 if most < _WAYS else 1.5
 
 
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0), 1)
+
+
 def _overlapped(computing: float, moving: float) -> float:
-    return max(computing, moving) + 0.25 * min(computing, moving)
+    return max(computing, moving) + 0.35 * min(computing, moving)
 
 
 def _scattering(design: Direct) -> float:
@@ -60,6 +68,15 @@ def _epilogue(layer: Layer) -> float:
 class Prior:
     l1: int
     l2: int
+    l3_rate: float
+    memory_rate: float
+    """Bytes that one core gets in a cycle."""
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        """Zen's cores sit beside their third cache. Other servers' cores reach it over a mesh."""
+        l1, l2 = caches.of_target(target)
+        return cls(l1, l2, *((14, 5) if target.arch.startswith("znver") else (4.5, 3.5)))
 
     def cycles(self, design: Design) -> float:
         if isinstance(design, Direct):
@@ -83,14 +100,20 @@ class Prior:
                 step = step_cycles(rows, vectors, design.fold, design.unroll) + 3 / innermost
                 tile = steps * _overlapped(step, fed / _L2_BYTES) + 30 + rows * vectors * finish
                 computing += lines * down * across * tile
-        computing *= _crowding(design.rows, layer.across.stride * design.source.pixel)
+        computing *= _crowding(design.rows, design.moves[1])
         if design.staged:
             computing += parts * prod(blocks) * (block / 4 / lanes * 2.5 + 30 * design.stage.rows)
         weights = 4 * prod(design.packed) / parts
-        again = weights * parts * (prod(blocks) - 1) * (weights + block > self.l2 * 0.6)
+        again = weights * parts * (prod(blocks) - 1) * _ramp((weights + block) / self.l2, 0.4, 1)
         copies = min(design.threads // parts, prod(blocks))
-        moving = weights * parts * copies / _MEMORY_BYTES + again / _L3_BYTES
-        moving += (parts - 1) * prod(blocks) * block / _L3_BYTES
+        moving = weights * parts * copies / self.memory_rate + again / self.l3_rate
+        spilled = _ramp((block + 2 * panel) / self.l2, 0.9, 1.9)
+        moving += spilled * block * prod(blocks) * prod(design.packed[:4]) / self.l3_rate
+        moving += (parts - 1) * prod(blocks) * block / self.l3_rate
+        if not design.staged and layer.across.skip > 1 and 4 * design.moves[1] % _WAY_BYTES == 0:
+            computing *= 1.2
+        if design.prefetch:
+            computing *= 0.93 if block < self.l2 / 6 else 1.05
         if (written := layer.conv.operands[2].bytes) > self.l2 / 2:
             computing += written / 64 * _scattering(design)
         entering = 40 * prod(blocks) * prod(design.packed[:4])
@@ -100,7 +123,7 @@ class Prior:
 
     def _winograd(self, design: Winograd) -> float:
         layer, lanes, tiles = design.layer, design.lanes, prod(design.grid)
-        near = 4 * layer.inputs * design.width < self.l1 * 0.6 and design.block > 2 * design.rows
+        near = 4 * layer.inputs * design.width < self.l1 * 0.6 and design.block > design.rows
         multiplying = 0.0
         for rows, count in pieces(tiles, design.rows):
             fed = 4 * design.width * (not near) + 8 * rows
@@ -108,15 +131,15 @@ class Prior:
             multiplying += count * (layer.inputs * step + 30 + 2 * rows * design.vectors)
         multiplying *= design.points * design.panels * _crowding(design.rows, pitch(layer.inputs))
         vectors = -(-layer.inputs // lanes) + -(-layer.outputs // lanes)
-        transforming = tiles * vectors * design.points * 6
+        transforming = tiles * vectors * design.points * 6.0
         weights, inputs = 4 * prod(design.packed), 4 * design.points * design.inputs_at_point
         held = inputs + 4 * design.points * design.sums_at_point
-        again = weights * (design.blocks - 1) * (weights + held > self.l2 * 0.8)
-        spilled = min(max(held / self.l2 - 0.6, 0) / 0.6, 1) * held * design.panels * design.blocks
+        again = weights * (design.blocks - 1) * _ramp((weights + held) / self.l2, 0.5, 2)
+        spilled = _ramp(held / self.l2, 0.4, 1.2) * held * design.panels * design.blocks
         if not design.staged and inputs * design.blocks > self.l2 * 0.6:
-            transforming += 2 * inputs * design.blocks / _L3_BYTES
+            transforming += 2 * inputs * design.blocks / self.l3_rate
         copies = min(design.threads, design.blocks)
-        moving = weights * copies / _MEMORY_BYTES + (again + spilled) / _L3_BYTES
+        moving = weights * copies / self.memory_rate + (again + spilled) / self.l3_rate
         items = design.blocks * (1 if design.staged else design.panels)
         total = _overlapped(multiplying, moving) + transforming + 3000 * (not design.staged)
         return _shared(total, items, design.threads)

@@ -22,8 +22,22 @@ class Stage:
     """It keeps the source's layout: a kernel takes single elements, from anywhere."""
 
     layer: Layer
-    rows: int
-    pixels: int
+    band: int
+    segment: int
+    """The block's rows and pixels of outputs."""
+
+    @property
+    def skips(self) -> tuple[int, int]:
+        """Rows and pixels that no tap reads are left out, where vectors can pass them."""
+        return self.layer.down.skip, 1 if self.layer.is_planar else self.layer.across.skip
+
+    @cached_property
+    def rows(self) -> int:
+        return -(-self.layer.down.span(self.band) // self.skips[0])
+
+    @cached_property
+    def pixels(self) -> int:
+        return -(-self.layer.across.span(self.segment) // self.skips[1])
 
     @cached_property
     def strides(self) -> Strides:
@@ -41,15 +55,17 @@ class Stage:
 
     def fill(self, out: Floats, base: Index, image: Index, top: Index, left: Index) -> None:
         """From that row and pixel of the source on, which may lie in its padding."""
-        layer = self.layer
-        first = out.least(out.most(0 - left, 0), self.pixels)
-        end = out.most(out.least(layer.across.source - left, self.pixels), first)
+        layer, (down, across) = self.layer, self.skips
+        first, end = (
+            out.least(out.over(out.most(edge - left, 0) + across - 1, across), self.pixels)
+            for edge in (0, layer.across.source)
+        )
         planes = layer.channels if layer.is_planar else 1
         with out.each(0, planes) as plane, out.each(0, self.rows) as row:
             line = out.held(base + self.strides.at(0, row, 0, plane))
-            with out.when(out.inside((top + row, layer.down.source))):
+            with out.when(out.inside((top + row * down, layer.down.source))):
                 self._pad(out, line, 0, first)
-                source = out.held(layer.x.at(image, top + row, left, plane))
+                source = out.held(layer.x.at(image, top + row * down, left, plane))
                 self._copy(out, line, source, plane, first, end)
                 self._pad(out, line, end, self.pixels)
             with out.region("else"):
@@ -65,11 +81,12 @@ class Stage:
     ) -> None:
         layer, step, lanes = self.layer, self.strides.pixel, out.lanes
         by_channel = any(each.tensor == "channel" for each in layer.conv.input_ops)
-        if step > 1 and (by_channel or step != layer.channels):
+        apart = self.skips[1] * layer.x.pixel
+        if step != apart or (by_channel and step > 1):
             with out.each(first, end) as pixel:
 
                 def move(channel: Index, count: int) -> None:
-                    value = out.read(source + pixel * layer.x.pixel + channel, channel, count)
+                    value = out.read(source + pixel * apart + channel, channel, count)
                     out.put(value, out.scratch, line + pixel * step + channel, count)
 
                 out.vectors(layer.channels, lanes, move)

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tuner_service.problem.dtypes import BYTES
+
 from ..vector_ir import Buffer
 from .numbers import Floats
 from .program import Index
 
 LINE = 16
 """Elements of 32 bits in a cache line."""
+_BURST = 8 * LINE
+"""So few are asked for at once, ahead of the loop."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,23 @@ class Run:
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Elements that are needed soon, which a tile brings into the cache while it multiplies."""
+
+    buffer: Buffer
+    start: Index
+    size: int
+
+    def share(self, number: Index, count: int) -> "Stream":
+        size = -(-self.size // count)
+        return Stream(self.buffer, self.start + number * size, size)
+
+    def fetch(self, out: Floats, start: Index, size: int) -> None:
+        for line in range(0, size, 4 * LINE // BYTES[self.buffer.dtype]):
+            out.prefetch(self.buffer, self.start + start + line)
+
+
+@dataclass(frozen=True)
 class Tile:
     """A step multiplies `fold` neighbouring elements of each row with one row of a panel."""
 
@@ -28,22 +49,25 @@ class Tile:
     row_stride: int
     runs: Sequence[Run]
     """The outermost first. The innermost has a constant count."""
+    depth: int
+    """A panel's rows."""
     panel_vectors: int
     unroll: int
     fold: int = 1
-    fetched: int = 0
-    """Elements of the next panel that each step brings into the cache."""
 
     def sums(
-        self, out: Floats, rows: int, vectors: int, x: Index, w: Index, ahead: Index
+        self, out: Floats, rows: int, vectors: int, x: Index, w: Index, streams: Sequence[Stream]
     ) -> list[list[str]]:
-        """By row and vector. `ahead` is where this tile's share of the next panel starts."""
+        """By row and vector."""
         width = self.panel_vectors * out.lanes
+        for stream in streams:
+            stream.fetch(out, 0, stream.size * (stream.size <= _BURST))
+        rates = [(each, -(-each.size // self.depth)) for each in streams if each.size > _BURST]
 
         def steps(count: int, x: Index, done: Index, sums: list[str]) -> list[str]:
             x, panel, sums = out.held(x), out.held(w + done * width), sums.copy()
-            for line in range(0, count * self.fetched, LINE):
-                out.prefetch(out.w, ahead + done * self.fetched + line)
+            for stream, rate in rates:
+                stream.fetch(out, done * rate, count * rate)
             for step in range(count):
                 at = panel + step * width
                 weights = [out.get(out.w, at + j * out.lanes, out.lanes) for j in range(vectors)]
@@ -96,8 +120,3 @@ def merged(runs: Sequence[Run]) -> list[Run]:
         else:
             kept.insert(0, run)
     return kept
-
-
-def fetched(width: int, tiles: int) -> int:
-    """A panel's tiles share the fetching of the next, which then never waits for memory."""
-    return -(-width // tiles)

@@ -13,7 +13,7 @@ from .packing import packed_shape
 from .program import Index, Program
 from .schemes import SCHEMES, Scheme
 from .staging import pitch
-from .tile import LINE, Run, Tile, fetched
+from .tile import LINE, Run, Stream, Tile
 
 
 def applies(layer: Layer) -> bool:
@@ -174,8 +174,7 @@ class Winograd:
     def _panel(self, out: Floats, block: Index, panel: Index, inputs: Index, sums: Index) -> None:
         depth, apart, tiles = self.layer.inputs, pitch(self.layer.inputs), self._tiles(out, block)
         source, size = out.scratch if self.staged else out.x, depth * self.width
-        share = fetched(self.width, self.block // self.rows)
-        tile = Tile(source, apart, [Run(depth, 1, 1)], self.vectors, self.unroll, 1, share)
+        tile = Tile(source, apart, [Run(depth, 1, 1)], depth, self.vectors, self.unroll)
         count = out.over(tiles + self.rows - 1, self.rows)
         with out.each(0, self.points) as point, out.each(0, count) as number:
             first, w = number * self.rows, (panel * self.points + point) * size
@@ -183,7 +182,7 @@ class Winograd:
             y = out.held(sums + point * self.sums_at_point + first * self.width)
 
             def multiply(rows: int) -> None:
-                ahead = w + size + number * (depth * share)
+                ahead = [Stream(out.w, w + size, size).share(number, self.block // self.rows)]
                 for i, totals in enumerate(tile.sums(out, rows, self.vectors, x, w, ahead)):
                     for j, total in enumerate(totals):
                         out.put(total, out.scratch, y + i * self.width + j * self.lanes, self.lanes)
