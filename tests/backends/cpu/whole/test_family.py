@@ -67,6 +67,13 @@ def test_winograd_is_right_on_ragged_tiles(outputs, staged):
     assert_right(problem, space.candidate(knobs))
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_an_input_is_rounded_to_its_type_after_its_steps(dtype):
+    problem = conv(**LAST, dtype=dtype, input_ops=[{"op": "scale", "value": 0.37}])
+    space = make_space(problem, make_target("cpu"), Pins(winograd=False))
+    assert_right(problem, space.candidate(space.points[0]))
+
+
 def test_no_winograd_leaves_the_direct_kernels():
     space = make_space(conv(**WIDE), make_target("cpu"), Pins(winograd=False))
     assert {point["algorithm"] for point in space.points} == {"direct"}

@@ -73,6 +73,8 @@ class Floats(Program):
         if not steps:
             return value
         value = self._steps(steps, iter(self._before), tensor, value, lanes)
+        if dtype == "bf16":
+            return self._as_bf16(value, lanes)
         return self._widen(self._narrow(value, dtype, lanes), dtype, lanes)
 
     def write(self, total: str, at: Index, channel: Index, lanes: int) -> None:
@@ -132,6 +134,20 @@ class Floats(Program):
                 other = self._widen(tensor(step, buffer), buffer.dtype, lanes)
             value = math.step(step, value, other)
         return value
+
+    def _as_bf16(self, value: str, lanes: int) -> str:
+        """Rounded in its bits: IREE folds a narrowing to bf16 and the widening after it away."""
+        floats, words = vector(lanes, "f32"), vector(lanes, "i32")
+
+        def bitwise(name: str, one: str, other: str | int) -> str:
+            if isinstance(other, int):
+                other = self.hoisted(f"arith.constant dense<{other}> : {words}")
+            return self.op(f"arith.{name} {one}, {other} : {words}")
+
+        bits = self.op(f"arith.bitcast {value} : {floats} to {words}")
+        half = bitwise("addi", bitwise("andi", bitwise("shrui", bits, 16), 1), 0x7FFF)
+        rounded = bitwise("andi", bitwise("addi", bits, half), -(2**16))
+        return self.op(f"arith.bitcast {rounded} : {words} to {floats}")
 
     def _widen(self, value: str, dtype: str, lanes: int) -> str:
         types = f"{vector(lanes, dtype)} to {vector(lanes, 'f32')}"
