@@ -74,6 +74,15 @@ def test_an_input_is_rounded_to_its_type_after_its_steps(dtype):
     assert_right(problem, space.candidate(space.points[0]))
 
 
+@pytest.mark.parametrize("fields", [{"kernel_size": 1, "padding": 0}, {"stride": 2}])
+def test_a_deep_layer_is_summed_in_passes(fields):
+    problem = conv(**WIDE | fields | {"in_channels": 600, "input_size": 9}, epilogue=["bias"])
+    target = replace(make_target("cpu", threads=2), caches=(2**15, 2**17))
+    space = make_space(problem, target)
+    knobs = next(point for point in own(space) if point["passes"] > 1)
+    assert_right(problem, space.candidate(knobs), target, "local-task")
+
+
 def test_no_winograd_leaves_the_direct_kernels():
     space = make_space(conv(**WIDE), make_target("cpu"), Pins(winograd=False))
     assert {point["algorithm"] for point in space.points} == {"direct"}

@@ -131,8 +131,21 @@ def _direct(
                     # Steps that reach the next row's elements would keep those in registers.
                     apart = design.moves[1] // max(abs(run.x), 1) or 4
                     unroll = _unroll(rows * vectors, run.count, min(apart, 4))
-                    for prefetch in {False, any(layer.streamed)}:
-                        yield replace(design, unroll=unroll, prefetch=prefetch)
+                    for prefetch, passes in product(
+                        {False, any(layer.streamed)}, _passes(design, prior)
+                    ):
+                        yield replace(design, unroll=unroll, prefetch=prefetch, passes=passes)
+
+
+def _passes(design: Direct, prior: Prior) -> set[int]:
+    """One, and the fewest equal parts of the outermost loop that leave the cache room."""
+    down, across = design.layer.down, design.layer.across
+    count = design.runs(down.taps, across.taps)[0].count
+    if design.tiles == 1 or down.phases * across.phases > 1 or not isinstance(count, int):
+        return {1}
+    needed = -(-4 * prod(design.packed[4:]) // (prior.l2 // 5))
+    tried = *range(needed, 3 * needed), *range(needed, 0, -1)
+    return {1, next(n for n in tried if count % n == 0)}
 
 
 def _blocks(layer: Layer, rows: int, prior: Prior, threads: int) -> set[tuple[int, int]]:

@@ -1,20 +1,16 @@
-"""The direct kernel: for a block of pixels, each panel of the filter meets each tile."""
+"""The direct kernel: how it cuts a layer into blocks, panels and tiles."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-from .finishing import Corner, finish
+from .block import Block
 from .layer import Layer, Strides
 from .numbers import Floats
 from .packing import packed_shape
 from .program import Index
 from .staging import Stage
-from .tile import Run, Stream, Tile, merged
-
-_SMALL_FILTER = 8192
-"""Elements. It needs no prefetching, nor does a larger one that many blocks find cached."""
+from .tile import Run, merged
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,8 @@ class Direct:
     staged: bool
     prefetch: bool = False
     """Whether a block's tiles fetch the next block's source and result."""
+    passes: int = 1
+    """Over a block's tiles, each with a part of the panel that fits the cache."""
 
     @property
     def width(self) -> int:
@@ -76,13 +74,18 @@ class Direct:
 
     @property
     def workgroups(self) -> int:
-        """Each has a stage of its own, so with one there are no more than can run at once."""
-        most = self.threads * (1 if self.staged or self.threads == 1 else 4)
+        """Each has a scratch of its own, so with one there are no more than can run at once."""
+        most = self.threads * (1 if self.staged or self.partial or self.threads == 1 else 4)
         return min(prod(self.items), most)
 
     @property
+    def partial(self) -> int:
+        """A block's sums, where they must outlast a pass."""
+        return self.tiles * self.rows * self.vectors * self.lanes * (self.passes > 1)
+
+    @property
     def scratch(self) -> int:
-        return self.workgroups * self.stage.size if self.staged else 0
+        return self.workgroups * (self.partial + self.stage.size * self.staged)
 
     def runs(self, down: Index, across: Index) -> list[Run]:
         """With so many taps along each axis."""
@@ -92,91 +95,6 @@ class Direct:
         return merged([rows, columns, Run(steps, self.fold * source.channel, 1)])
 
     def write(self, out: Floats) -> None:
-        down, across = self.layer.down, self.layer.across
         worker = out.worker(self.workgroups)
         with out.each(*out.part(worker, self.workgroups, prod(self.items))) as item:
-            part, image, band, segment = out.split(item, self.items)
-            top, left = band * self.band, segment * self.segment
-            first_row, first_pixel = top * down.stride, left * across.stride
-            origin = self.source.at(image, first_row, first_pixel)
-            if self.staged:
-                base, above, before = worker * self.stage.size, down.reach[0], across.reach[0]
-                self.stage.fill(out, base, image, first_row + above, first_pixel + before)
-                origin = base - self.source.at(0, above, before)
-            (first, end), panels = (
-                out.part(part, self.parts, self.panels),
-                self.panels // self.parts,
-            )
-            streams = self._next_block(out, image, top, left) if self.prefetch else []
-            with out.each(first, end) as panel:
-                shares = [stream.share(panel - first, panels) for stream in streams]
-                self._panel(out, panel, out.held(origin), (image, top, left), shares)
-
-    def _next_block(self, out: Floats, image: Index, top: Index, left: Index) -> list[Stream]:
-        """What lies just beyond this one in memory."""
-        layer, down, across = self.layer, self.layer.down, self.layer.across
-        x, y, by_rows = layer.x, layer.y, self.segment >= across.positions and down.size > 1
-        row = (top + self.band - 1) * down.stride + down.reach[1]
-        if by_rows:
-            read = x.at(image, row + 1, 0), self.band * down.stride * x.row
-            size = self.band * down.phases * y.row
-        else:
-            pixel = left * across.stride + across.reach[0] + across.span(self.segment)
-            read = x.at(image, row, pixel), self.segment * across.stride * x.pixel
-            size = self.segment * across.phases * y.pixel
-        start = y.at(image, top * down.phases, left * across.phases) + size
-        source, result = layer.streamed
-        written = (out.y, *out.residuals) if result and self.parts == 1 else ()
-        return [Stream(out.x, *read)] * source + [Stream(each, start, size) for each in written]
-
-    def _panel(
-        self,
-        out: Floats,
-        panel: Index,
-        origin: Index,
-        block: Sequence[Index],
-        streams: list[Stream],
-    ) -> None:
-        (image, top, left), (row_step, pixel_step) = block, self.moves
-        layer, down, across, source = self.layer, self.layer.down, self.layer.across, self.source
-        row_phase, phase, group, column = out.split(panel, self.packed[:4])
-        size, step = prod(self.packed[4:]), self.vectors * self.lanes
-        tile = Tile(
-            out.scratch if self.staged else out.x,
-            pixel_step,
-            self.runs(down.taps_of(out, row_phase), across.taps_of(out, phase)),
-            size // step,
-            self.vectors,
-            self.unroll,
-            self.fold,
-        )
-        if prod(self.packed) > _SMALL_FILTER * min(prod(self.items[1:]), 8):
-            streams = [*streams, Stream(out.w, out.modulo(panel + 1, self.panels) * size, size)]
-        corner = down.origin(out, row_phase), across.origin(out, phase)
-        origin += source.at(0, *corner, group * layer.inputs)
-        channel = out.held(group * layer.outputs + column * self.width)
-        rows_left = out.over(down.size - row_phase + down.phases - 1, down.phases) - top
-        pixels = out.least(self.segment, across.positions - left)
-
-        def tiles(outputs: int) -> None:
-            with (
-                out.each(0, out.least(self.band, rows_left)) as row,
-                out.each(0, out.over(pixels + self.rows - 1, self.rows)) as number,
-            ):
-                pixel = number * self.rows
-                x = origin + row * row_step + pixel * pixel_step
-                first = (left + pixel) * across.phases + phase
-                y = out.held(
-                    layer.y.at(image, (top + row) * down.phases + row_phase, first, channel)
-                )
-                place = row * (self.segment // self.rows) + number
-                shares = [stream.share(place, self.tiles) for stream in streams]
-
-                def compute(rows: int) -> None:
-                    vectors = -(-outputs * self.fold // self.lanes)
-                    sums = tile.sums(out, rows, vectors, x, panel * size, shares)
-                    finish(out, sums, self.fold, outputs, Corner(y, channel, first))
-
-                out.ragged(left + pixel, across.positions, self.rows, compute)
-
-        out.ragged(column * self.width, layer.outputs, self.width, tiles)
+            Block(out, self, worker, item).write()

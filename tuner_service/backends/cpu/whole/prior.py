@@ -87,7 +87,7 @@ class Prior:
         layer, lanes = design.layer, design.lanes
         steps, (parts, *blocks) = layer.depth / design.fold, design.items
         lines = layer.batch * layer.down.size * layer.across.phases * layer.groups
-        panel, block = 4 * prod(design.packed[4:]), 4 * design.stage.size
+        panel, block = 4 * prod(design.packed[4:]) / design.passes, 4 * design.stage.size
         near = panel < self.l1 * 0.6 and design.tiles > 2
         finish = _epilogue(layer) / min(design.fold, design.vectors) + 2 * (design.fold > 1)
         innermost = design.runs(layer.down.taps, layer.across.taps)[-1].count
@@ -99,6 +99,7 @@ class Prior:
                 fed = 4 * vectors * lanes * (not near) + 8 * rows * (block > self.l1 * 0.6)
                 step = step_cycles(rows, vectors, design.fold, design.unroll) + 3 / innermost
                 tile = steps * _overlapped(step, fed / _L2_BYTES) + 30 + rows * vectors * finish
+                tile += (design.passes - 1) * (30 + 3 * rows * vectors)
                 computing += lines * down * across * tile
         computing *= _crowding(design.rows, design.moves[1])
         if design.staged:
@@ -107,8 +108,9 @@ class Prior:
         again = weights * parts * (prod(blocks) - 1) * _ramp((weights + block) / self.l2, 0.4, 1)
         copies = min(design.threads // parts, prod(blocks))
         moving = weights * parts * copies / self.memory_rate + again / self.l3_rate
-        spilled = _ramp((block + 2 * panel) / self.l2, 0.9, 1.9)
-        moving += spilled * block * prod(blocks) * prod(design.packed[:4]) / self.l3_rate
+        spilled = _ramp((block + 2 * panel) / self.l2, 0.7, 1.7)
+        reread = block * design.panels + weights * parts * min(design.tiles, 3)
+        moving += spilled * reread * prod(blocks) / self.l3_rate
         moving += (parts - 1) * prod(blocks) * block / self.l3_rate
         if not design.staged and layer.across.skip > 1 and 4 * design.moves[1] % _WAY_BYTES == 0:
             computing *= 1.2
