@@ -77,7 +77,7 @@ def test_an_input_is_rounded_to_its_type_after_its_steps(dtype):
 @pytest.mark.parametrize("fields", [{"kernel_size": 1, "padding": 0}, {"stride": 2}])
 def test_a_deep_layer_is_summed_in_passes(fields):
     problem = conv(**WIDE | fields | {"in_channels": 600, "input_size": 9}, epilogue=["bias"])
-    target = replace(make_target("cpu", threads=2), caches=(2**15, 2**17))
+    target = replace(make_target("cpu", threads=2), caches=(2**15, 2**19))
     space = make_space(problem, target)
     knobs = next(point for point in own(space) if point["passes"] > 1)
     assert_right(problem, space.candidate(knobs), target, "local-task")

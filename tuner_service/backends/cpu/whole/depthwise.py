@@ -1,7 +1,6 @@
 """The depthwise kernel. It reads the source in place, and leaves out the taps on padding."""
 
 from dataclasses import dataclass
-from itertools import groupby
 from math import prod
 
 from .layer import Layer
@@ -44,8 +43,14 @@ class Depthwise:
             )
             return Reach(rows, max(-left, 0), min(across.span(rows), across.source - left))
 
-        for kind, tiles in groupby(map(reach, range(0, across.size, self.rows))):
-            found.append((kind, start, count := len(list(tiles))))
+        while start < across.size:
+            kind, count = reach(start), 1
+            if kind == Reach(self.rows, 0, across.span(self.rows)):
+                # So are all tiles that end within the result and whose windows end in the source.
+                room = across.source - across.reach[0] - across.span(self.rows)
+                last = min(room // across.stride, across.size - self.rows)
+                count = (last - start) // self.rows + 1
+            found.append((kind, start, count))
             start += count * self.rows
         return found
 

@@ -64,6 +64,8 @@ def _depthwise(layer: Layer, cpu: Vectors, threads: int) -> Iterator[Depthwise]:
     across = layer.across
     if layer.is_planar or layer.down.phases * across.phases > 1 or across.taps > _MOST_TAPS:
         return
+    if across.span(across.size) - across.source > 2 * _MOST_STRETCHES * _MOST_ROWS:
+        return
     most = min(max(cpu.registers - across.taps - 1, cpu.registers // 2), _MOST_ROWS, across.size)
     for rows in _balanced(across.size, most):
         design = Depthwise(layer, cpu.lanes, threads, rows)
@@ -141,7 +143,7 @@ def _passes(design: Direct, prior: Prior) -> set[int]:
     """One, and the fewest equal parts of the outermost loop that leave the cache room."""
     down, across = design.layer.down, design.layer.across
     count = design.runs(down.taps, across.taps)[0].count
-    if design.tiles == 1 or down.phases * across.phases > 1 or not isinstance(count, int):
+    if down.phases * across.phases > 1 or not isinstance(count, int):
         return {1}
     needed = -(-4 * prod(design.packed[4:]) // (prior.l2 // 5))
     tried = *range(needed, 3 * needed), *range(needed, 0, -1)

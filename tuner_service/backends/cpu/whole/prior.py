@@ -109,7 +109,7 @@ class Prior:
         copies = min(design.threads // parts, prod(blocks))
         moving = weights * parts * copies / self.memory_rate + again / self.l3_rate
         spilled = _ramp((block + 2 * panel) / self.l2, 0.7, 1.7)
-        reread = block * design.panels + weights * parts * min(design.tiles, 3)
+        reread = block * design.panels + weights * parts * min(design.tiles - 1, 3)
         moving += spilled * reread * prod(blocks) / self.l3_rate
         moving += (parts - 1) * prod(blocks) * block / self.l3_rate
         if not design.staged and layer.across.skip > 1 and 4 * design.moves[1] % _WAY_BYTES == 0:
