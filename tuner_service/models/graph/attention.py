@@ -44,7 +44,7 @@ class _Finder:
             return False
         if q.dtype != "f32" or q.shape[-1] + v.shape[-1] > _DEEPEST or not isfinite(scale):
             return False
-        mask = [reduce(partial(out.elementwise, "add"), masks)] if masks else []
+        mask = [reduce(partial(_both, out), masks)] if masks else []
         if mask and prod(mask[0].shape[:-3]) not in (1, prod(leading[:-1])):
             return False
 
@@ -82,6 +82,13 @@ class _Finder:
             return None
         if isinstance(node.op, Product):
             return node, 1.0, []
+        if isinstance(node.op, Reshape):
+            # Shifted windows are masked with their batch split into images and windows.
+            (inner,) = node.inputs
+            if inner.shape[-3:] != scores.shape[-3:] or not (found := self._scores(out, inner)):
+                return None
+            masks = [_regrouped(out, mask, inner, scores) for mask in found[2]]
+            return (*found[:2], list(filter(None, masks))) if all(masks) else None
         for inner in node.inputs:
             if inner.shape != scores.shape or not (found := self._scores(out, inner)):
                 continue
@@ -110,6 +117,24 @@ def _scaling(node: Node) -> tuple[Value, float] | None:
     if node.op == Elementwise("div") and (divisor := node.inputs[1].scalar):
         return node.inputs[0], 1 / divisor
     return None
+
+
+def _regrouped(out: Builder, mask: Value, old: Value, new: Value) -> Value | None:
+    """For scores whose leading axes are reshaped."""
+    own = mask.shape[-3:]
+    if prod(mask.shape[:-3]) == 1:
+        return out.with_rank(out.reshape(mask, own), len(new.shape))
+    if mask.data is not None:
+        mask = constant(np.broadcast_to(mask.data, old.shape[:-3] + own))
+    fits = mask.shape[:-3] == old.shape[:-3]
+    return out.reshape(mask, new.shape[:-3] + own) if fits else None
+
+
+def _both(out: Builder, one: Value, other: Value) -> Value:
+    """IREE would add constants in every call, since their sum is so much larger."""
+    if one.data is None or other.data is None:
+        return out.elementwise("add", one, other)
+    return constant(one.data + other.data)
 
 
 def _mask(out: Builder, node: Node, scores: Value) -> Value | None:

@@ -11,7 +11,7 @@ from tuner_service.importers.onnx import nodes
 from tuner_service.problem import Conv, layouts
 from tuner_service.problem.parse import parse_problem
 
-from .graph import DTYPES, FLOATS, Builder, Graph, Node, Value, constant, rewritten
+from .graph import DTYPES, FLOATS, Array, Builder, Graph, Node, Value, constant, rewritten
 from .ops import Foreign, Layer, Product
 
 
@@ -55,6 +55,13 @@ def in_layouts_of(out: Builder, conv: Conv, around: Conv, inputs: Sequence[Value
     return moved(sums, 2, conv, around)
 
 
+def layer(out: Builder, conv: Conv, x: Value, w: Array) -> Value:
+    """Of operands that lie in its layouts already, in any shape."""
+    source, weights, result = conv.operands
+    inputs = [out.reshape(x, source.shape), constant(w.reshape(weights.shape))]
+    return out.add(Layer(conv), inputs, result.shape, result.dtype)
+
+
 def convolution(out: Builder, node: Node, op: Foreign) -> Value | None:
     x, w, bias = op.placed(node.inputs, 3)
     if not (x and w and (conv := problem_of(op, node.inputs))):
@@ -67,13 +74,25 @@ def convolution(out: Builder, node: Node, op: Foreign) -> Value | None:
 
 def matmul(out: Builder, node: Node, op: Foreign) -> Value | None:
     left, right = node.inputs
-    if min(len(left.shape), len(right.shape)) < 2:
-        return None
+    left = out.with_rank(left, max(len(left.shape), 2))
+    if len(right.shape) == 1:
+        right = out.reshape(right, (right.size, 1))
     if prod(right.shape[:-2]) == 1:
         right = out.reshape(right, right.shape[-2:])
+        if left.data is not None and len(left.shape) == 2 and right.data is None:
+            return out.reshape(_from_the_left(out, left, right), node.output.shape)
+    elif prod(left.shape[:-2]) == 1:
+        return out.reshape(_from_the_left(out, left, right), node.output.shape)
     elif left.shape[:-2] != right.shape[:-2]:
         return None
     return out.reshape(_product(out, left, right), node.output.shape)
+
+
+def _from_the_left(out: Builder, matrix: Value, x: Value) -> Value:
+    """Transposed, the one matrix is the filter."""
+    rank, w = len(x.shape), out.transpose(out.reshape(matrix, matrix.shape[-2:]), (1, 0))
+    swapped = (*range(rank - 2), rank - 1, rank - 2)
+    return out.transpose(_product(out, out.transpose(x, swapped), w), swapped)
 
 
 def gemm(out: Builder, node: Node, op: Foreign) -> Value | None:

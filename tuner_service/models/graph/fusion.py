@@ -7,11 +7,9 @@ from math import prod
 from tuner_service.problem import Conv, Operand, ProblemError, Step, layouts
 
 from .graph import FLOATS, Graph, Node, Value, constant
+from .layouts import FEW_CHANNELS
 from .ops import Activation, Layer, Pad, Reshape, Slice, Transpose, pick
 from .steps import scaled_filter, step_of, wide
-
-_FEW_CHANNELS = 4
-"""A layer with no more reads them apart as well as side by side."""
 
 
 def fuse(graph: Graph) -> Graph:
@@ -86,9 +84,7 @@ def _followed(layer: Node, node: Node, is_result: bool) -> Node | None:
     if isinstance(node.op, Transpose):
         first = _channels_first(result, value, node.op)
         # A kernel stores whole vectors of channels, unless they are very few.
-        few = result.shape[-1] <= _FEW_CHANNELS and not any(
-            s.tensor == "full" for s in result.steps
-        )
+        few = result.shape[-1] <= FEW_CHANNELS and not any(s.tensor == "full" for s in result.steps)
         if not (is_result and first and few and conv.groups == 1 and max(conv.kernel_size) > 1):
             return None
         return _changed(layer, layer.inputs, **{_layout_field(result): first})
@@ -121,7 +117,7 @@ def _preceded(layer: Node, node: Node, alone: bool, of_argument: bool) -> Node |
     if isinstance(node.op, Transpose):
         order = tuple(map(node.op.order.index, range(len(value.shape))))
         first = _channels_first(source, value, Transpose(order))
-        few = source.shape[-1] <= _FEW_CHANNELS
+        few = source.shape[-1] <= FEW_CHANNELS
         if not (first and conv.direction == "fwd" and conv.groups == 1 and (few or of_argument)):
             return None
         if w.data is None or (max(conv.kernel_size) == 1 and not few):

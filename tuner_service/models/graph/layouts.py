@@ -4,11 +4,14 @@ A transposition or a reshape is a view: it is made only once a reader asks for a
 that the source is not held in. So the transpositions around neighbouring layers cancel.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from .graph import Builder, Graph, Node, Value
-from .ops import Attention, Axes, Product, Reshape, Sizes, Transpose, pick
+from .ops import Attention, Axes, Normalize, Product, Reshape, Sizes, Transpose, pick
+
+FEW_CHANNELS = 4
+"""No more than these are read apart as well as side by side."""
 
 _Runs = list[tuple[Sizes, Sizes]]
 """The axes of a reshape's source and result that hold the same elements. None has size 1."""
@@ -88,19 +91,37 @@ class _Held:
         source, own = view.inputs[0], self.order(view.inputs[0])
         if isinstance(view.op, Transpose):
             return tuple(map(view.op.order.index, own))
-        runs = sorted(_runs(source, view.output), key=lambda run: max(map(own.index, run[0])))
-        return _completed(view.output, _joined(axes for _, axes in runs))
+        runs = _runs(source, view.output)
+
+        def merged(place: Callable[[Iterable[int]], int]) -> Sizes:
+            ranked = sorted(runs, key=lambda run: place(map(own.index, run[0])))
+            return _joined(axes for _, axes in ranked)
+
+        # Where axes from far apart merge, as in a pixel shuffle, the channels stay last.
+        order = merged(min)
+        few = order and view.output.shape[order[-1]] <= FEW_CHANNELS
+        return _completed(view.output, merged(max) if few else order)
 
     def _preferred(self, node: Node) -> Sizes:
-        """That of the largest input. Of equals, one that a layer has chosen."""
+        """That of the largest input. Of equals, one that more are held in, or a layer's."""
         result = node.outputs[0]
         inputs = [v for v in node.inputs if v.data is None and len(v.shape) == len(result.shape)]
 
-        def weight(value: Value) -> tuple[int, bool]:
-            axes = _long(value, _plain(value))
-            return len(axes), _long(value, self.order(value)) != axes
+        def weight(value: Value) -> tuple[int, int, bool]:
+            axes, own = _long(value, _plain(value)), self.order(value)
+            return len(axes), sum(self._has(v, own) for v in inputs), _long(value, own) != axes
 
-        return self.order(max(inputs, key=weight, default=result))
+        order = self.order(max(inputs, key=weight, default=result))
+        axes = node.op.axes if isinstance(node.op, Normalize) else ()
+        in_rows = len(axes) == 1 and node.inputs[1].shape[axes[0]] > 1
+        if in_rows and _long(result, order)[-1:] != axes:
+            # A layer norm's rows must be whole, as the layer after it wants them too.
+            return (*(axis for axis in _plain(result) if axis not in axes), *axes)
+        return order
+
+    def _has(self, value: Value, order: Axes) -> bool:
+        long = _long(value, order)
+        return long == _long(value, self.order(value)) or (value, long) in self._made
 
 
 def _plain(value: Value) -> Sizes:

@@ -37,7 +37,7 @@ def split(out: Builder, node: Node, op: Foreign) -> list[Value]:
     x = node.inputs[0]
     axis = op.attributes.get("axis", 0) % len(x.shape)
     ends = [0, *accumulate(part.shape[axis] for part in node.outputs)]
-    return [_taken(out, x, {axis: range(*ends[i : i + 2])}) for i in range(len(node.outputs))]
+    return [taken(out, x, {axis: range(*ends[i : i + 2])}) for i in range(len(node.outputs))]
 
 
 def slice_(out: Builder, node: Node, op: Foreign) -> Value | None:
@@ -46,7 +46,7 @@ def slice_(out: Builder, node: Node, op: Foreign) -> Value | None:
     x, (starts, ends, axes, steps) = node.inputs[0], lists
     bounds = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
     places = {a % len(x.shape): range(x.shape[a])[slice(*part)] for a, *part in bounds}
-    result = _taken(out, x, places)
+    result = taken(out, x, places)
     return result if result.shape == node.output.shape else None
 
 
@@ -57,7 +57,7 @@ def gather(out: Builder, node: Node, op: Foreign) -> Value | None:
     if index.scalar is None or not -x.shape[axis] <= index.scalar < x.shape[axis]:
         return None
     at = int(index.scalar) % x.shape[axis]
-    return out.reshape(_taken(out, x, {axis: range(at, at + 1)}), node.output.shape)
+    return out.reshape(taken(out, x, {axis: range(at, at + 1)}), node.output.shape)
 
 
 def pad(out: Builder, node: Node, op: Foreign) -> Value | None:
@@ -71,7 +71,7 @@ def pad(out: Builder, node: Node, op: Foreign) -> Value | None:
     kept = {a: range(max(-before[a], 0), n + min(after[a], 0)) for a, n in enumerate(x.shape)}
     if not all(kept.values()) or mode not in ("constant", "reflect", "edge", "wrap"):
         return None
-    x = _taken(out, x, kept)
+    x = taken(out, x, kept)
     low, high = (tuple(max(size, 0) for size in side) for side in (before, after))
     if not any(low + high):
         return x
@@ -121,7 +121,7 @@ def _lists(node: Node, op: Foreign, count: int) -> list[list[Any]] | None:
     return [[] if data is None else data.reshape(-1).tolist() for data in given]
 
 
-def _taken(out: Builder, x: Value, places: dict[int, range]) -> Value:
+def taken(out: Builder, x: Value, places: dict[int, range]) -> Value:
     every = [places.get(axis, range(size)) for axis, size in enumerate(x.shape)]
     if any(each.step < 0 for each in every):
         return _resampled(out, x, [np.array(each) for each in every])
@@ -129,6 +129,11 @@ def _taken(out: Builder, x: Value, places: dict[int, range]) -> Value:
         return x
     steps = tuple(each.step if len(each) > 1 else 1 for each in every)
     return out.add(Slice(tuple(each.start for each in every), steps), [x], shape)
+
+
+def zero_padded(out: Builder, x: Value, before: Sequence[int], after: Sequence[int]) -> Value:
+    shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
+    return x if shape == x.shape else out.add(Pad(tuple(before), tuple(after), 0), [x], shape)
 
 
 def _resampled(out: Builder, x: Value, places: Sequence[Array]) -> Value:

@@ -8,7 +8,9 @@ from tuner_service.importers.onnx.shapes import is_convolution
 
 from .activations import find_activations
 from .attention import find_attention
+from .chains import join_transpositions
 from .convolutions import products_as_layers
+from .dilations import without_dilations
 from .fusion import fuse
 from .graph import Graph, Unplannable
 from .layouts import carry_layouts
@@ -18,15 +20,20 @@ from .quantized.narrowing import keep_bytes
 from .quantized.reading import read_quantization
 from .quantized.requantizing import requantize_in_layers
 from .recognising import recognise
+from .volumes import flatten_volumes, lay_columns_down
 
 PASSES: list[Callable[[Graph], Graph]] = [
     read_quantization,
     recognise,
+    flatten_volumes,
+    lay_columns_down,
+    without_dilations,
     keep_bytes,
     find_activations,
     find_norms,
     find_attention,
     carry_layouts,
+    join_transpositions,
     products_as_layers,
     requantize_in_layers,
     fuse,
