@@ -53,3 +53,14 @@ def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypat
             results += program.call()
         expected = [run(model, {"x0": x})[0] for x in arguments]
         assert_close(list(map(device.download, results)), expected)
+
+
+def test_recurrences_run_on_their_kernel(tmp_path):
+    s = Sketch()
+    x, both = s.input(4, 2, 3), {"hidden_size": 6, "direction": "bidirectional"}
+    weights = s.random(2, 24, 3), s.random(2, 24, 6), s.random(2, 48)
+    outputs = s("LSTM", x, *weights, "", s.input(2, 2, 6), s.random(2, 2, 6), outputs=3, **both)
+    weights = s.random(1, 96, 3), s.random(1, 96, 32) / 4, s.random(1, 192)
+    outputs += s("GRU", x, *weights, outputs=2, hidden_size=32, linear_before_reset=1)
+    module = built_right(tmp_path, s, s.model(*outputs)).module
+    assert b"_recurrence\0" in module

@@ -122,9 +122,14 @@ def test_a_gpu_runs_the_plan(tmp_path, emulated):
     emulated("sm_80")
     s = Sketch()
     pooled = s("MaxPool", block(s, 4), kernel_shape=[2, 2])
-    onnx.save(s.model(pooled, attentions.biased_and_causal(s)), path := tmp_path / "m.onnx")
+    recurrent = s("LSTM", s.input(3, 2, 4), s.random(1, 8, 4), s.random(1, 8, 2), hidden_size=2)
+    recurrent = s("Reshape", recurrent, [3, 2, 2])
+    recurrent = s("GRU", recurrent, *s.random(2, 1, 6, 2), hidden_size=2, linear_before_reset=1)
+    model = s.model(pooled, attentions.biased_and_causal(s), recurrent)
+    onnx.save(model, path := tmp_path / "m.onnx")
     built = compile_model(path, device="cuda://0", verify=True)
-    assert [layer.conv.direction for layer in built.layers] == ["fwd", "fwd", "dgrad"]
+    directions = [layer.conv.direction for layer in built.layers if not layer.product]
+    assert directions == ["fwd", "fwd", "dgrad"]
     assert built.comparisons[0].difference < 1e-5
 
 

@@ -124,4 +124,31 @@ class Concat:
     widths: Sizes
 
 
-Operation = Pool | Mean | LayerNorm | GroupNorm | Softmax | Attention | Transpose | Resize | Concat
+@dataclass(frozen=True)
+class Recurrence:
+    """An LSTM, which has two states and four gates, or a GRU, with one and three, as in ONNX.
+
+    It takes the inputs' part of the gates as [steps, batch, gates, size], the recurrent weights as
+    [size / block, size, gates, block], their bias, and the first states as [states, batch, size].
+    It gives [states, steps, batch, size].
+    """
+
+    states: int
+    steps: int
+    batch: int
+    size: int
+    block: int
+
+
+Operation = (
+    Pool
+    | Mean
+    | LayerNorm
+    | GroupNorm
+    | Softmax
+    | Attention
+    | Transpose
+    | Resize
+    | Concat
+    | Recurrence
+)

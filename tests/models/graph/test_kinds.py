@@ -57,6 +57,15 @@ def test_an_image_one_pixel_wide_is_a_signal(op):
     assert (layers(graph)[0].kernel_size, steps(graph)) == ((4,), ["* bias tanh"])
 
 
+def test_reductions_keep_the_channels_last():
+    s = Sketch()
+    x = s.conv(s.input(1, 3, 4, 6), 8)
+    x = s("Div", x, s("Expand", s("ReduceL2", x, [1]), [1, 8, 4, 6]))
+    x = s("Add", s("Mul", x, s("ReduceMax", x, [1])), s("ReduceSum", x, [2, 3]))
+    graph = checked(s, s.conv(s("SpaceToDepth", x, blocksize=2), 3))
+    assert (others(graph)["Transpose"], "Foreign" in others(graph)) == (1, False)
+
+
 def test_patches_are_unfolded_and_folded_with_one_copy_each():
     s = Sketch()
     x = s("Reshape", s.conv(s.input(1, 3, 4, 6), 8), [16, 2, 3, 2])

@@ -126,22 +126,6 @@ def softmax(out: Builder, node: Node, op: Foreign) -> Value:
     return out.add(Softmax((op.attributes.get("axis", -1) % len(x.shape),)), [x], x.shape)
 
 
-def mean(out: Builder, node: Node, op: Foreign) -> Value | None:
-    x, *given = node.inputs
-    axes, rank = op.attributes.get("axes", []), len(x.shape)
-    if op.type == "GlobalAveragePool":
-        axes = range(2, rank)
-    elif given:
-        if given[0].data is None:
-            return None
-        axes = given[0].data.reshape(-1).tolist()
-    if not axes and (op.attributes.get("noop_with_empty_axes") or not rank):
-        return x
-    axes = sorted({axis % rank for axis in axes or range(rank)})
-    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return out.reshape(out.add(Mean(tuple(axes)), [x], shape), node.output.shape)
-
-
 def pool(out: Builder, node: Node, op: Foreign) -> Value | None:
     x, given = node.inputs[0], op.attributes
     size, shape = x.shape[2:], node.output.shape

@@ -14,6 +14,8 @@ from .ops import Layer
 
 _COPY = 32
 """Products that take as long as an element takes to copy."""
+_CACHED = 2**17
+"""Elements."""
 _LEAST_SIDE, _CHANNELS = 4, range(64, 1025)
 """Of the images that are worth taking apart for Winograd."""
 
@@ -74,7 +76,11 @@ def _repays_taps(conv: Conv) -> bool:
     useful = prod(sum(len(made) for _, _, made in _reaches(conv, axis)) for axis in (0, 1))
     wasted = prod(conv.kernel_size) * prod(conv.output_size) - useful
     copied = useful * (conv.in_channels + 2 * conv.out_channels)
-    return 0 < _COPY * copied < wasted * conv.in_channels * conv.out_channels
+    rows = (conv.kernel_size[0] - 1) * conv.dilation[0] + 1
+    if rows * conv.input_size[1] * conv.in_channels > _CACHED:
+        # A kernel would copy all the rows under its filter anew for each row that it makes.
+        copied -= rows * prod(conv.output_size) * conv.in_channels
+    return useful > 0 and _COPY * copied < wasted * conv.in_channels * conv.out_channels
 
 
 def _tap_by_tap(out: Builder, conv: Conv, x: Value, w: Array) -> Value:

@@ -113,6 +113,12 @@ def depth_to_space(out: Builder, node: Node, op: Foreign) -> Value:
     return out.reshape(spread, node.output.shape)
 
 
+def space_to_depth(out: Builder, node: Node, op: Foreign) -> Value:
+    (batch, _, height, width), block = node.output.shape, op.attributes["blocksize"]
+    x = out.reshape(node.inputs[0], (batch, node.inputs[0].shape[1], height, block, width, block))
+    return out.reshape(out.transpose(x, (0, 3, 5, 1, 2, 4)), node.output.shape)
+
+
 def _lists(node: Node, op: Foreign, count: int) -> list[list[Any]] | None:
     """The values of the inputs after the first, if all are constants."""
     if any(value.data is None for value in node.inputs[1:]):

@@ -96,6 +96,11 @@ class Attention(Op):
 
 
 @dataclass(frozen=True)
+class Recurrence(Op):
+    """An LSTM or a GRU. Its tensors are those of `records.operations.Recurrence`."""
+
+
+@dataclass(frozen=True)
 class Elementwise(Pointwise):
     """Its inputs have the result's rank, and an axis of size 1 repeats."""
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from . import arithmetic, convolutions, moves
+from . import arithmetic, convolutions, moves, reductions
 from .graph import FLOATS, Builder, Graph, Node, Value, rewritten
 from .onnx_nodes import VIEWS
 from .ops import Foreign
+from .recurrences import recurrent
 
 Rule = Callable[[Builder, Node, Foreign], Value | None]
 
@@ -25,7 +26,9 @@ _ON_FLOATS: dict[str, Rule] = {
     **dict.fromkeys(("LayerNormalization", "InstanceNormalization"), arithmetic.norm),
     "GroupNormalization": arithmetic.group_norm,
     "Softmax": arithmetic.softmax,
-    **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), arithmetic.mean),
+    **dict.fromkeys(("ReduceMean", "GlobalAveragePool"), reductions.mean),
+    **dict.fromkeys(("ReduceSum", "ReduceL2"), reductions.total),
+    "ReduceMax": reductions.greatest,
     **dict.fromkeys(("MaxPool", "AveragePool", "GlobalMaxPool"), arithmetic.pool),
 }
 _MOVES: dict[str, Rule] = {
@@ -37,6 +40,7 @@ _MOVES: dict[str, Rule] = {
     "Gather": moves.gather,
     "Pad": moves.pad,
     "Resize": moves.resize,
+    "SpaceToDepth": moves.space_to_depth,
     "DepthToSpace": moves.depth_to_space,
 }
 _POINTWISE = (
@@ -48,6 +52,7 @@ _POINTWISE = (
 
 def recognise(graph: Graph) -> Graph:
     uses = graph.uses()
+    expanded: dict[Value, Value] = {}
 
     def rule(out: Builder, node: Node) -> list[Value] | None:
         if not isinstance(op := node.op, Foreign):
@@ -55,6 +60,14 @@ def recognise(graph: Graph) -> Graph:
         dtype, (first, *others) = node.inputs[0].dtype if node.inputs else "", node.outputs
         if op.type == "Split" and dtype in _MOVED:
             return moves.split(out, node, op)
+        if op.type in ("LSTM", "GRU"):
+            return recurrent(out, node, op)
+        if op.type == "Expand":
+            expanded[first] = node.inputs[0]
+        if op.type in arithmetic.ELEMENTWISE and first.shape in {
+            value.shape for value in node.inputs if value not in expanded
+        }:
+            node = replace(node, inputs=tuple(expanded.get(v, v) for v in node.inputs))
         rules = _ON_FLOATS | _MOVES if dtype in FLOATS else _MOVES if dtype in _MOVED else {}
         if op.type in rules and not any(uses[value] for value in others):
             result = rules[op.type](out, replace(node, outputs=(first,)), op)

@@ -50,6 +50,9 @@ def _operation(op: ops.Op, shapes: Sequence[Shape], result: Shape) -> Operation 
     match op:
         case ops.Attention():
             return _attention(op, [*shapes, result])
+        case ops.Recurrence():
+            states, steps, batch, size = result
+            return operations.Recurrence(states, steps, batch, size, shapes[1][-1])
         case ops.Transpose(order):
             moved = [axis for axis in order if shape[axis] > 1]
             return operations.Transpose(tuple(shape), order) if moved != sorted(moved) else None

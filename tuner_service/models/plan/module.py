@@ -16,7 +16,7 @@ from tuner_service.records import Target
 from ..graph.graph import Array, Graph, Node, Value
 from ..graph.onnx_nodes import alone
 from ..graph.ops import Foreign
-from . import attention, quantized  # noqa: F401  They register their ops with `lower`.
+from . import attention, quantized, recurrence  # noqa: F401  They register their ops with `lower`.
 from .lowering import lower
 
 _IN_LINE = 4

@@ -12,6 +12,7 @@ from ..host import VECTORS
 from ..vector_ir import VectorWriter
 from . import moves, reductions, windows
 from .attention import attention_kernel, attention_tiling
+from .recurrence import recurrence
 from .writer import Cores, KernelWriter
 
 _MOST_INPUTS = 24
@@ -56,6 +57,8 @@ def _kernel(operation: ops.Operation, out: KernelWriter) -> VectorWriter | None:
             reductions.softmax(out, operation)
         case ops.Concat():
             moves.concat(out, operation)
+        case ops.Recurrence():
+            recurrence(out, operation)
         case ops.Transpose():
             return moves.transpose(operation, out.cores)
         case ops.Attention():
