@@ -87,8 +87,8 @@ class _Finder:
             (inner,) = node.inputs
             if inner.shape[-3:] != scores.shape[-3:] or not (found := self._scores(out, inner)):
                 return None
-            masks = [_regrouped(out, mask, inner, scores) for mask in found[2]]
-            return (*found[:2], list(filter(None, masks))) if all(masks) else None
+            moved = [_regrouped(out, mask, inner, scores) for mask in found[2]]
+            return (*found[:2], list(filter(None, moved))) if all(moved) else None
         for inner in node.inputs:
             if inner.shape != scores.shape or not (found := self._scores(out, inner)):
                 continue
