@@ -16,6 +16,7 @@ def upgrade() -> None:
     op.add_column("entries", sa.Column("absorbs", sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("unsettled_id", sa.Text))
     op.add_column("batches", sa.Column("total_budget_s", sa.Double))
+    op.add_column("batches", sa.Column("model_results", sa.JSON))
     for name, default in ("settled", sa.true()), ("is_reserve", sa.false()):
         column = sa.Column(name, sa.Boolean, nullable=False, server_default=default)
         op.add_column("winners", column)

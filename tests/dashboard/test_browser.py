@@ -167,6 +167,8 @@ def test_a_running_job_grows_without_losing_the_readers_place(page, service, sit
     expect(page.locator("#knobs .chart path:not(.dim)")).to_have_count(3)
     axes = page.locator("#knobs .chart g")
     before = axes.evaluate_all("all => all.map((axis) => axis.textContent)")
+    scales = page.locator("#progress .chart > svg > g")
+    drawn = scales.inner_html()
     # Now `unroll` matters most, and another pipeline is the fastest.
     later = [{"pipeline": "A", "tile": tile, "unroll": 2} for tile in (2, 4, 16, 32)]
     run(
@@ -178,6 +180,10 @@ def test_a_running_job_grows_without_losing_the_readers_place(page, service, sit
     expect(page.locator("#progress circle.record")).to_have_count(3)
     expect(link(page, "tile 4")).to_be_focused()
     assert axes.evaluate_all("all => all.map((axis) => axis.textContent)") == before
+    assert scales.inner_html() == drawn
+    link(page, "Fit the axes").press("Enter")
+    expect(page.locator("#progress")).not_to_contain_text("beyond the axes")
+    assert scales.inner_html() != drawn
     button(page, "Cancel").press("Enter")
     expect(page.locator("h1 .state")).to_have_text("cancelled")
     expect(link(page, "See the problem")).to_be_focused()

@@ -113,6 +113,42 @@ def test_a_batch_weighs_layers_by_their_count(http, service):
         assert Reader(http.get(f"/batches/{batch.id}?{query}")).names("Layers", "Layer") == order
 
 
+def test_a_models_result_goes_to_the_latest_batch_with_all_its_layers(http, service):
+    store_winner(service, conv(), winner(2.0))
+    both = SMALL, SMALL | {"batch": 5}
+    older, latest, partial = queue(service, *both), queue(service, *both), queue(service, SMALL)
+    race = {"function": MARKUP, "untuned_us": 900, "tuned_us": 300, "settled": False}
+    sent = {"model": MARKUP, "keys": [job.key for job in older.jobs], "covered": 0.5}
+    for each in race | {"tuned_us": 100}, race:
+        assert (
+            http.post("/v1/model-results", json=sent | {"races": [each]}).json()["id"] == latest.id
+        )
+    (stored,) = http.get(f"/v1/batches/{latest.id}").json()["model_results"]
+    assert stored["races"] == [race]
+    shown = Reader(http.get(f"/batches/{latest.id}")).text
+    assert f"Whole model: {MARKUP}" in shown and "unsettled Untuned 900 µs" in shown
+    assert "cover 50.0%" in shown and "an estimate" in shown and "--verify" not in shown
+    for other in older, partial:
+        assert "--verify" in Reader(http.get(f"/batches/{other.id}")).text
+    for wrong, status in ({"keys": ["unknown"]}, 404), ({"races": [race | {"tuned_us": 0}]}, 422):
+        answer = http.post("/v1/model-results", json=sent | {"races": [race]} | wrong)
+        assert answer.status_code == status
+
+
+def test_a_live_jobs_axes_stay_whatever_arrives(http, service):
+    (job,) = queue(service, SMALL).jobs
+    run(service, job.id, search()[:1])
+    first = http.get(f"/jobs/{job.id}").text
+    kept = html.unescape(re.search('data-live="(.*?)"', first)[1])
+    run(service, job.id, [trial(10.0 ** (n % 7 - 1), knobs={"tile": n}) for n in range(250)])
+    later = http.get(f"/jobs/{job.id}?{kept}").text
+    before, after = (re.search("<g>.*?</g>", each, re.S)[0] for each in (first, later))
+    assert before == after
+    assert ["beyond the axes" in each for each in (first, later)] == [False, True]
+    for bad in "x", "20_5_5", "nan_1_2", "20_0_1":
+        assert http.get(f"/jobs/{job.id}?axes={bad}").status_code == 422
+
+
 def test_a_layer_where_the_default_wins_counts_on_both_sides(http, service):
     store_winner(service, conv(), replace(winner(1.0), status="default_wins"))
     batch = queue(service, {"problem": SMALL, "count": 3})

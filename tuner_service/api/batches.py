@@ -5,7 +5,7 @@ from fastapi import APIRouter, Header, Query, Response
 from tuner_service.jobs.logs import log
 from tuner_service.schemas.base import Page
 from tuner_service.schemas.jobs import BatchSummary, BatchView, State
-from tuner_service.schemas.requests import BatchRequest, RevalidationRequest
+from tuner_service.schemas.requests import BatchRequest, ModelResultRequest, RevalidationRequest
 
 from .parameters import Cursor, Limit, TheService
 from .problems import read_model_text
@@ -54,6 +54,12 @@ def cancel_batch(id: str, service: TheService) -> BatchView:
 def retry_batch(id: str, service: TheService, cancelled: bool = False) -> BatchView:
     """Queues the failed jobs again, and with `cancelled` those too."""
     return service.retry(id, cancelled=cancelled)
+
+
+@router.post("/model-results")
+def store_model_result(request: ModelResultRequest, service: TheService) -> BatchSummary:
+    """Keeps a whole model's race with the target's latest batch that has all its layers."""
+    return service.store_model_result(request)
 
 
 @router.post("/revalidations", status_code=202)

@@ -1,12 +1,16 @@
 """`tuner compile`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from tuner_service.importers.reading import printable
 from tuner_service.models.building import Outcome
 from tuner_service.models.compiling import Compiled, Refused, compile_model
+from tuner_service.models.profiling import Part, Profile
 from tuner_service.models.verifying import Comparison
 
 from .outputs import beside
@@ -44,13 +48,16 @@ def command(
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare outputs and time with the untuned build.")
     ] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Run the build, and list its layers by their time.")
+    ] = False,
     inputs: Annotated[
         list[Path] | None,
-        typer.Option("--input", metavar="FILE.npy", help="For --verify: one for each argument."),
+        typer.Option("--input", metavar="FILE.npy", help="To run it on: one for each argument."),
     ] = None,
     parameters: Annotated[
         list[str] | None,
-        typer.Option(metavar="[SCOPE=]FILE", help="For --verify: the external parameters."),
+        typer.Option(metavar="[SCOPE=]FILE", help="To run it with: external parameters."),
     ] = None,
     tolerance: Annotated[
         float | None, typer.Option(metavar="X", help="For --verify: a share of an output's scale.")
@@ -72,6 +79,7 @@ def command(
                 accept=accept,
                 strict=strict,
                 verify=verify,
+                profile=profile,
                 inputs=inputs or (),
                 parameters=parameters or (),
                 tolerance=tolerance,
@@ -100,8 +108,24 @@ def _report(compiled: Compiled, as_json: bool) -> None:
     elif compiled.layers:
         print_table(["convolution", "count>", "speedup>", "result"], map(row, compiled.layers))
     notes = footnotes(remark for each in said.values() for remark in each)
-    for line in *notes, *map(_verdict, compiled.comparisons):
-        (note if as_json else print)(line)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        for line in notes:
+            print(printable(line))
+        for each in compiled.profiles:
+            _print_profile(each)
+        for line in map(_verdict, compiled.comparisons):
+            print(printable(line))
+    if compiled.coverage.total:
+        (note if as_json else print)(str(compiled.coverage))
+
+
+def _print_profile(profile: Profile) -> None:
+    def row(part: Part) -> list[object]:
+        share = f"{part.time_us / (profile.time_us or 1):.1%}"
+        return [part.name or "-", duration(part.time_us), share, ", ".join(part.kernels)]
+
+    print(f"\n{printable(profile.function)}: its parts add up to {duration(profile.time_us)}")
+    print_table(["layer", "time>", "share>", "kernels"], map(row, profile.parts))
 
 
 def _entry(layer: Outcome) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`tuner tune`."""
 
 import shlex
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -74,6 +75,9 @@ def command(
         note(progress.STOPPED)
     with beside(output):
         _report(tuned, as_json, shared=bool(output))
+        if tuned.coverage:
+            sys.stdout.flush()
+            note(str(tuned.coverage))
     raise typer.Exit(130 if tuned.interrupted else int(len(tuned.winners) < len(tuned.results)))
 
 

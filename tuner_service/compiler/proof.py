@@ -65,6 +65,11 @@ def main_dispatches(folder: Path) -> "dict[str, Dispatch]":
     return traces.main_dispatches(_printed(folder, _CONFIGURED))
 
 
+def dumps(folder: Path) -> tuple[str, str]:
+    """The module just after the preprocessing spec, if there was one, and once it is configured."""
+    return _printed(folder, _REWRITTEN), _printed(folder, _CONFIGURED)
+
+
 def _printed(folder: Path, after: str) -> str:
     """The whole module, after the pass's last run."""
     paths = folder.rglob(f"*_{after}.mlir")

@@ -27,15 +27,18 @@ def replaced_by_function(entries: Sequence[Entry], text: str) -> dict[str, Count
     """Just after the preprocessing spec, each op that was replaced is still there, and marked."""
     marks = {REPLACED.replace(MARKER, entry.marker): entry for entry in entries}
     module = parse(text)
-    functions = (op for op in module.body.operations if op.operation.name == "util.func")
-    # An adapter's function stays behind, with an op that never runs.
-    functions = (op for op in functions if not _DEFINED.fullmatch(_name(op.operation)))
     return {
         _name(function.operation): Counter(
             marks[name] for op in walk(function) for name in op.attributes if name in marks
         )
-        for function in functions
+        for function in own_functions(module)
     }
+
+
+def own_functions(module: Any) -> list[Any]:
+    """An adapter's function stays behind, with an op that never runs."""
+    functions = (op for op in module.body.operations if op.operation.name == "util.func")
+    return [op for op in functions if not _DEFINED.fullmatch(_name(op.operation))]
 
 
 def configured(entries: Sequence[Entry], text: str) -> Counter[Entry]:

@@ -10,10 +10,11 @@ from tuner_service.client.routes import Routes, body
 from tuner_service.listener import Listener
 from tuner_service.records import Target
 from tuner_service.schemas.errors import NotFound
-from tuner_service.schemas.jobs import BatchView
+from tuner_service.schemas.jobs import BatchSummary, BatchView
 from tuner_service.schemas.requests import (
     BatchRequest,
     LookupRequest,
+    ModelResultRequest,
     Request,
     RevalidationRequest,
     SpecRequest,
@@ -35,6 +36,9 @@ class Remote(Routes):
 
     def revalidate(self, request: RevalidationRequest) -> BatchView:
         return self._ask(BatchView, "POST", "revalidations", json=_given(request))
+
+    def store_model_result(self, request: ModelResultRequest) -> BatchSummary:
+        return self._ask(BatchSummary, "POST", "model-results", json=request.model_dump())
 
     def lookup(self, request: LookupRequest) -> Lookup:
         return self._ask(Lookup, "POST", "lookup", json=_given(request))

@@ -101,6 +101,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "first_line": lambda text: text.strip().partition("\n")[0],
     "number": "{:,}".format,
     "percent": "{:.2f}%".format,
+    "share": "{:.1%}".format,
     "shape": lambda sizes: _TIMES.join(map(str, sizes)),
     "settings": lambda knobs: "\n".join(f"{name}: {value}" for name, value in knobs.items()),
     "words": lambda name: name.replace("_", " "),

@@ -18,6 +18,7 @@ from tuner_service.store.activity import TrialRow
 
 from .failures import causes
 from .figures import target_names
+from .frames import Frame
 from .knob_chart import knob_chart, level_order
 from .progress_chart import progress_chart
 from .rendering import page, service_of
@@ -42,6 +43,8 @@ class TrialsView(View):
     status: TrialStatus | None = None
     plot: str | None = None
     """The pipeline to draw while none is filtered for. If left out, the fastest."""
+    axes: str | None = None
+    """A `Frame`. If left out, the axes fit the trials, with room while the job is live."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ def show_job(job_id: str, request: Request) -> Response:
     chosen = _sorted(_fitting(any_status, view.status, {}), view)
     pages = Pages(len(chosen), PAGE, view.page)
     shown = chosen[pages.rows]
+    roomy = Frame.with_room(job, trials) if job.state in LIVE else None
+    frame = Frame.parse(view.axes) if view.axes else roomy
     return page(
         request,
         "job",
@@ -85,27 +90,35 @@ def show_job(job_id: str, request: Request) -> Response:
         wanted=wanted,
         statuses=list(dict.fromkeys(trial.status for trial in trials)),
         counts=Counter(trial.status for trial in any_status),
-        progress=progress_chart(trials, job.progress.default_us),
+        progress=progress_chart(trials, job.progress.default_us, frame),
+        frame=frame,
+        roomy=roomy,
         causes=causes(trials),
         pages=pages,
         trials=shown,
         knob_names=list(dict.fromkeys(name for trial in shown for name in trial.knobs)),
         resource_names=sorted({name for trial in shown for name in trial.resources}),
         **_knobs(
-            _pipelines(trials, view.status, wanted), chosen, wanted.get("pipeline", view.plot)
+            _pipelines(trials, view.status, wanted),
+            chosen,
+            wanted.get("pipeline", view.plot),
+            frame,
         ),
     )
 
 
 def _knobs(
-    pipelines: Sequence[Pipeline], chosen: Sequence[TrialRow], asked: str | None
+    pipelines: Sequence[Pipeline],
+    chosen: Sequence[TrialRow],
+    asked: str | None,
+    frame: Frame | None,
 ) -> dict[str, Any]:
     plotted = min(
         pipelines, key=lambda p: (p.name != asked, _best_us(p.trials) or math.inf), default=None
     )
     own = plotted.trials if plotted else []
     shares = importance([trial.knobs for trial in own], [trial.median_us for trial in own])
-    chart = knob_chart(own, {trial.number for trial in chosen})
+    chart = knob_chart(own, {trial.number for trial in chosen}, frame.times if frame else None)
     return {"pipelines": pipelines, "plotted": plotted, "shares": shares, "knobs": chart}
 
 

@@ -49,7 +49,9 @@ def level_order(value: object) -> tuple[bool, bool, Any]:
     return value is not None, isinstance(value, str), 0 if value is None else value
 
 
-def knob_chart(trials: Sequence[TrialRow], chosen: Collection[int]) -> KnobChart | None:
+def knob_chart(
+    trials: Sequence[TrialRow], chosen: Collection[int], scale: TimeScale | None = None
+) -> KnobChart | None:
     """Of one pipeline. Trials whose number is not `chosen` are dimmed."""
     timed = sorted((trial for trial in trials if trial.median_us), key=lambda t: t.median_us)
     failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
@@ -58,7 +60,8 @@ def knob_chart(trials: Sequence[TrialRow], chosen: Collection[int]) -> KnobChart
     axes = _axes([trial.knobs for trial in trials])
     if not (timed and axes):
         return None
-    y, best = TimeScale.around([t.median_us for t in trials if t.median_us]), timed[0].median_us
+    y = scale or TimeScale.around([t.median_us for t in trials if t.median_us])
+    best = timed[0].median_us
 
     def line(trial: TrialRow) -> Line:
         time_us = trial.median_us

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tuner_service.store.activity import TrialRow
 
 from .failures import NOT_FAILURES
+from .frames import Frame
 from .scales import Tick, TimeScale, thinned, trial_ticks
 
 MOST_DOTS = 500
@@ -27,14 +28,21 @@ class ProgressChart:
     x_ticks: list[Tick]
     y_ticks: list[Tick]
     thinned: bool
+    outgrown: bool
+    """Some trials are later or faster than its frame."""
 
 
-def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> ProgressChart | None:
+def progress_chart(
+    trials: Sequence[TrialRow], default_us: float | None, frame: Frame | None = None
+) -> ProgressChart | None:
+    outgrown = bool(frame and trials and trials[-1].number > frame.trials)
+    trials = [trial for trial in trials if not frame or trial.number <= frame.trials]
     timed = [trial for trial in trials if trial.median_us]
     if not timed:
         return None
-    ticks = trial_ticks(trials[-1].number)
-    y = TimeScale.around([trial.median_us for trial in timed], default_us or 0)
+    ticks = trial_ticks(frame.trials if frame else trials[-1].number)
+    times = [trial.median_us for trial in timed]
+    y = frame.times if frame else TimeScale.around(times, default_us or 0)
 
     def x(number: int) -> float:
         return 100 * number / ticks[-1]
@@ -46,7 +54,7 @@ def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> Prog
     failed = [trial for trial in trials if trial.status not in NOT_FAILURES]
     dots = [Dot(x(t.number), 0, "failed", t) for t in thinned(failed, MOST_DOTS)]
     for trial in thinned(timed, MOST_DOTS):
-        kind = "slower" if trial.median_us > y.high else "measured"
+        kind = "measured" if y.low <= trial.median_us <= y.high else "slower"
         dots.append(Dot(x(trial.number), y(trial.median_us), kind, trial))
     dots += [Dot(x(t.number), y(t.median_us), "record", t) for t in records]
     steps = "".join(f"H{x(t.number):.2f}V{y(t.median_us):.2f}" for t in records)
@@ -57,4 +65,5 @@ def progress_chart(trials: Sequence[TrialRow], default_us: float | None) -> Prog
         [(x(number), f"{number:,}") for number in ticks],
         y.ticks(),
         max(len(timed), len(failed)) > MOST_DOTS,
+        outgrown or min(times) < y.low,
     )

@@ -23,7 +23,7 @@ def _rungs(ladder: Sequence[float], low: float, high: float) -> list[float]:
 
 @dataclass(frozen=True)
 class TimeScale:
-    """Logarithmic, with the slowest at the top. What is slower still stays at the top."""
+    """Logarithmic, with the slowest at the top. What is beyond an end stays at that end."""
 
     low: float
     high: float
@@ -41,7 +41,9 @@ class TimeScale:
         return cls(max(r for r in rungs if r <= low), min(r for r in rungs if r >= high))
 
     def __call__(self, time_us: float) -> float:
-        return max(0, 100 * math.log(self.high / time_us) / math.log(self.high / self.low))
+        return min(
+            max(0, 100 * math.log(self.high / time_us) / math.log(self.high / self.low)), 100
+        )
 
     def ticks(self) -> list[Tick]:
         for ladder in _LADDERS:

@@ -17,6 +17,7 @@ from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView, State
 from tuner_service.schemas.requests import (
     BatchRequest,
     LookupRequest,
+    ModelResultRequest,
     RevalidationRequest,
     SpecRequest,
 )
@@ -27,6 +28,7 @@ from tuner_service.store import (
     intake,
     jobs,
     likeness,
+    model_results,
     targets,
     transitions,
     winners,
@@ -97,6 +99,11 @@ class Service:
             waiting = transitions.cancel(db, [job_id])
         self.queue.withdraw(waiting)
         return self.job(job_id)
+
+    def store_model_result(self, request: ModelResultRequest) -> BatchSummary:
+        with self.database.write() as db:
+            target = targets.resolve(db, request.target)
+            return batches.summary(db, model_results.save(db, target.id, request))
 
     def lookup(self, request: LookupRequest) -> Lookup:
         convs = read_problems(request.problems)

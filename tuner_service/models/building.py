@@ -108,6 +108,11 @@ def build_model(
     return built.module, [outcome for outcome in outcomes if outcome.count]
 
 
+def traces_of(module: Path) -> Path:
+    """The folder of the compiler's dumps, for a module of `build_model`."""
+    return module.with_name("traces")
+
+
 def build_untuned(
     model: Model, target: Target, flags: UserFlags, adapters: Sequence[Entry] = ()
 ) -> Path:
@@ -146,7 +151,7 @@ def _attempt(
     }
     wanted = Counter(entry for layer in counts.elements() for entry in needed[layer])
     folder = Path(tempfile.mkdtemp(dir=model.scratch))
-    traces, module = folder / "traces", folder / "tuned.vmfb"
+    traces = traces_of(module := folder / "tuned.vmfb")
     failure = None
     try:
         adapters = [layer.adapter for layer in counts if layer.adapter and needed[layer]]

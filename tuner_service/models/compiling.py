@@ -1,5 +1,6 @@
 """Compiling a model with the stored winners."""
 
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,7 +17,9 @@ from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage
 from tuner_service.records import Target
 
+from . import profiling
 from .building import DYNAMIC, Outcome
+from .coverage import Coverage
 from .loading import Model, open_model
 from .plan.opening import open_plan
 from .user_flags import UserFlags
@@ -38,6 +41,17 @@ class Compiled:
     """Convolutions that can have no winner, each with the reason."""
     comparisons: list[Comparison]
     warnings: list[str]
+    other_flops: int = 0
+    """Of the convolutions and matrix products that are no layers."""
+    profiles: Sequence[profiling.Profile] = ()
+
+    @property
+    def coverage(self) -> Coverage:
+        flops = Counter[str]()
+        for layer in self.layers:
+            flops[layer.status] += layer.count * layer.conv.flops
+        won, other = flops["applied"] + flops["default_wins"], self.other_flops
+        return Coverage(flops.total() + other, won, flops["unmeasured"], other)
 
     @property
     def without_winner(self) -> int:
@@ -64,6 +78,7 @@ def compile_model(
     accept: "Accept" = "exact",
     strict: bool = False,
     verify: bool = False,
+    profile: bool = False,
     inputs: Sequence[str | PathLike[str]] = (),
     parameters: Sequence[str] = (),
     tolerance: float | None = None,
@@ -73,13 +88,17 @@ def compile_model(
     on_message: OnMessage | None = None,
 ) -> Compiled:
     """What `tuner compile` does. Without `output` the module is only in the result."""
-    user, listener = UserFlags.parse(flags), Listener(on_message)
+    user, listener = UserFlags.parse([*flags, *profiling.FLAGS * profile]), Listener(on_message)
     if target and (device or verify):
         raise InputError("--target builds for a device elsewhere: it takes no --device or --verify")
+    if target and profile:
+        raise InputError("--profile runs the build here: it takes --device, not --target")
     if threads is not None and not (target and 1 <= threads <= MAX_THREADS):
         raise InputError(f"--threads: needs --target, and a number from 1 to {MAX_THREADS}")
-    if not verify and (inputs or parameters or tolerance is not None):
-        raise InputError("--input, --parameters and --tolerance need --verify")
+    if tolerance is not None and not verify:
+        raise InputError("--tolerance: you also need --verify")
+    if (inputs or parameters) and not (verify or profile):
+        raise InputError("--input and --parameters need --verify or --profile")
     check, path = Check.of(inputs, parameters, tolerance), Path(output) if output else None
     check_writable(path)
     with ExitStack() as stack:
@@ -96,11 +115,17 @@ def compile_model(
             from tuner_service.connection import attach, connector
 
             from .guesses import check_accept
+            from .results import store_result
             from .routes import Request, build
             from .winners import named_target
 
             check_accept(accept)
             attached = None if target else attach(device, user.of_target, listener)
+            if profile and attached and attached.found.threads is None:
+                raise InputError(
+                    f"--profile: IREE's {attached.found.driver} driver has no profiler of the kind "
+                    "that it reads; local-sync and local-task have"
+                )
             chosen = (
                 attached.target
                 if attached
@@ -121,8 +146,12 @@ def compile_model(
                     raise
                 comparisons = verify_build(built.model, *rest)
                 listener.warn(f"--verify: the reference is the untuned plan, since {error}")
+        profiles = []
+        if profile and attached:
+            profiles = profiling.profile_build(built, attached, user, check, listener)
         module = built.module.read_bytes()
-    result = Compiled(chosen, module, built.layers, built.untunable, comparisons, listener.warnings)
+    facts = built.untunable, comparisons, listener.warnings, built.other_flops, profiles
+    result = Compiled(chosen, module, built.layers, *facts)
     _warn_of_gaps(result, model, listener)
     if accept != "predicted" and any(layer.status == "no_winner" for layer in result.layers):
         listener.note(
@@ -135,6 +164,9 @@ def compile_model(
         raise Refused(f"--verify: the outputs differ, so {unwritten}", result)
     if path:
         write_atomically(path, result.module)
+    planned = [layer.conv for layer in plan.layers] if plan else []
+    as_built = [layer.conv for layer in built.layers if layer.winner or not layer.product]
+    store_result(Path(model), chosen, [planned, as_built], comparisons, result.coverage, listener)
     return result
 
 

@@ -23,7 +23,15 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
 
 from .dynamic.choosing import ENTRY, GENERAL, TensorType, at_sizes, symbol_at
-from .linalg_ops import fields_of, is_constant, is_convolution, name_of, padding_ahead, zero_points
+from .linalg_ops import (
+    fields_of,
+    flops_of,
+    is_constant,
+    is_convolution,
+    name_of,
+    padding_ahead,
+    zero_points,
+)
 
 _NAMED = 5
 
@@ -71,6 +79,8 @@ class Survey:
     """Those of the layers that are inside a dispatch already."""
     quantizes: bool = False
     """Whether it quantizes or dequantizes anything."""
+    other_flops: int = 0
+    """Of its matrix products, and of the unsupported convolutions."""
 
     def as_before(self, before: "Survey") -> "Survey":
         if self.dumped or len(self.layers) != len(before.layers):
@@ -97,6 +107,7 @@ def survey(preprocessed: str) -> Survey:
     tops = [op.operation for op in module.body.operations if GENERAL not in op.attributes]
     for function in (op for op in tops if op.name == "util.func"):
         _add_function(found, function)
+    other_flops = 0
     for op in (op for top in tops for op in walk(top)):
         if is_convolution(op):
             name, place = name_of(op.location)
@@ -109,7 +120,10 @@ def survey(preprocessed: str) -> Survey:
                 found.dumped.extend([layer] * _is_dispatched(op))
             except InputError as error:
                 found.unsupported.append(f"{label}: {error}")
-    return found
+                other_flops += flops_of(op)
+        else:
+            other_flops += flops_of(op)
+    return replace(found, other_flops=other_flops)
 
 
 def _converts(op: Any) -> bool:

@@ -1,6 +1,7 @@
 """One linalg op of a model, read as a forward convolution."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from iree.compiler import ir
@@ -46,6 +47,21 @@ def _multiplies_and_adds(op: Any) -> bool:
 def _narrow(value: Any) -> Any:
     widening = producer(value, *_WIDENING)
     return _narrow(widening.operands[0]) if widening else value
+
+
+def flops_of(op: Any) -> int:
+    """Of a convolution or a matrix product whose sizes are static. Otherwise 0."""
+    if not (
+        op.name.startswith("linalg.") and (is_convolution(op) or linalg.isa_contraction_op(op))
+    ):
+        return 0
+    loops = {
+        index.position: size
+        for operand, each in zip(op.operands, linalg.get_indexing_maps(op), strict=True)
+        for index, size in zip(each.value.results, getattr(operand.type, "shape", ()), strict=True)
+        if isinstance(index, ir.AffineDimExpr)
+    }
+    return 2 * prod(max(size, 0) for size in loops.values())
 
 
 def fields_of(op: Any) -> Fields:
@@ -191,6 +207,7 @@ def name_of(location: Any) -> tuple[str | None, str | None]:
     if isinstance(location, ir.FileLineColLoc):
         return None, f"{location.filename.rpartition('/')[2]}:{location.start_line}"
     if isinstance(location, ir.CallSiteLoc):
-        return name_of(location.callee)
+        inner, outer = name_of(location.callee), name_of(location.caller)
+        return outer if outer[0] and not inner[0] else inner
     parts = list(map(name_of, location.locations)) if isinstance(location, ir.FusedLoc) else []
     return max(parts, key=lambda part: (bool(part[0]), bool(part[1])), default=(None, None))

@@ -42,6 +42,7 @@ class Built:
     untunable: list[str]
     functions: Functions
     """Those that the check's inputs fit."""
+    other_flops: int
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class _Route:
     functions: Functions
     stored: Stored
     in_floats: list[str]
+    other_flops: int
 
     @property
     def bare(self) -> list[Layer]:
@@ -98,7 +100,7 @@ def _planned(plan: Plan, request: Request) -> _Route:
 
     functions, layers = request.check.fitting(plan.functions), list(map(layer, plan.layers))
     written = partial(plan.written, request.target, plain)
-    return _Route(written, layers, [], functions, stored, plan.in_floats)
+    return _Route(written, layers, [], functions, stored, plan.in_floats, plan.other_flops)
 
 
 def _plain(conv: Conv) -> Layer:
@@ -125,7 +127,9 @@ def _op_by_op(model: Model, request: Request) -> _Route:
         request.listener.warn(survey.left_dynamic)
     floats = (x.conv for x in survey.layers if survey.quantizes and not is_integer(x.conv.dtype))
     names = [conv.name or conv.notation for conv in floats]
-    return _Route(lambda: model, survey.layers, untunable, functions, stored, names)
+    return _Route(
+        lambda: model, survey.layers, untunable, functions, stored, names, survey.other_flops
+    )
 
 
 def _with_more_winners(
@@ -161,7 +165,7 @@ def _built(route: _Route, request: Request) -> Built:
     )
     if route.in_floats:
         request.listener.warn(_left_in_floats(route.in_floats))
-    return Built(model, module, layers, route.untunable, route.functions)
+    return Built(model, module, layers, route.untunable, route.functions, route.other_flops)
 
 
 def _left_in_floats(names: list[str]) -> str:

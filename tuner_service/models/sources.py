@@ -16,6 +16,8 @@ from .plan.opening import open_plan
 from .user_flags import UserFlags
 
 Source = str | os.PathLike[str] | Item
+OnOther = Callable[[int], None]
+"""Gets the FLOPs of a model's convolutions and matrix products that are no problems."""
 
 
 def flags_for(sources: Sequence[Source], flags: Sequence[str]) -> UserFlags:
@@ -24,11 +26,12 @@ def flags_for(sources: Sequence[Source], flags: Sequence[str]) -> UserFlags:
     return UserFlags.parse(flags) if has_model else UserFlags(list(flags), [], "")
 
 
-def planned_items(path: Path, dims: Dims) -> list[Item] | None:
+def planned_items(path: Path, dims: Dims, on_other: OnOther = lambda _: None) -> list[Item] | None:
     """A model's layers as `tuner compile` runs them. None if it is built op by op."""
     with open_plan(path, dims, weights=False) as plan:
         if not plan:
             return None
+    on_other(plan.other_flops)
     by_key: dict[str, Item] = {}
     for layer in plan.layers:
         merge_into(by_key, Item(layer.conv))
@@ -42,6 +45,7 @@ def problems_of(
     dims: Dims,
     skip_invalid: bool,
     listener: Listener,
+    on_other: OnOther = lambda _: None,
 ) -> list[Item]:
     """Equal ones are merged. Only a model needs the target."""
 
@@ -53,6 +57,7 @@ def problems_of(
         chosen = target()
         with open_model(path, dims, weights=False) as model:
             found = model.survey(chosen.flags, flags.beside(chosen))
+        on_other(found.other_flops)
         if found.dynamic and not (found.layers or found.unsupported):
             raise InputError(f"{path}: {found.left_dynamic}")
         if found.dynamic:

@@ -21,6 +21,7 @@ from tuner_service.schemas.jobs import NOT_REACHED, JobView
 from tuner_service.schemas.requests import BatchRequest
 
 from .budget import spend
+from .coverage import Coverage
 from .sources import Source, flags_for
 from .spec_files import write_spec
 from .wanted import wanted_of
@@ -47,6 +48,8 @@ class Tuned:
     warnings: list[str] = field(default_factory=list)
     entries: Sequence[Entry] = ()
     """Those of `compile_flags`."""
+    coverage: Coverage | None = None
+    """Where a model was given."""
 
     @property
     def winners(self) -> list[Winner]:
@@ -138,7 +141,8 @@ def tune_model(
             batches[-1] = replace(batches[-1], interrupted=True)
     latest = {each.job.key: each for batch in batches for each in batch.results}
     reached = [each for each in latest.values() if each.job.error != NOT_REACHED]
-    tuned = replace(batches[-1], results=reached)
+    coverage = wanted.coverage({each.job.key for each in reached if each.winner})
+    tuned = replace(batches[-1], results=reached, coverage=coverage)
     own = [each for each in reached if each.winner and each.job.key not in wanted.planned_only]
     spec = tuned.spec_of(own)
     written = write_spec(spec, path) if own else []

@@ -1,5 +1,5 @@
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .candidate import Candidate
 from .outcome import Trial, TrialStatus
@@ -10,6 +10,16 @@ PARAMETER_SCOPE = "trial"
 def parameter_name(function: str, place: int) -> str:
     """Of the parameter that a trial's function reads in the place of a constant argument."""
     return f"{function}_arg{place}"
+
+
+class Command(NamedTuple):
+    """One step of a module's run, as a profile has it."""
+
+    op: str
+    """`dispatch`, `copy`, `fill`, `alloca` and so on."""
+    kernel: str
+    """Of a dispatch."""
+    time_us: float
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def compare(
     """For each function: the difference, whether an output was finite, and the race's outcome."""
     machines = {found: Machine(found.uri, found.threads) for found in {reference[0], tuned[0]}}
     rng, results = np.random.default_rng(0), []
-    providers = [_provider(rng, scope, parameters, files) for scope in dict(sorted(parameters))]
+    scopes = dict(sorted(parameters))
+    providers = [parameter_index(rng, s, parameters, files).create_provider(s) for s in scopes]
 
     def bound(found: Found, module: Path, function: str, values: list[Any]) -> Program:
         symbol, types = functions[function]
@@ -43,12 +44,8 @@ def compare(
         program.bind([machines[found].upload(value, dtype or "f32") for value, (_, dtype) in pairs])
         return program
 
-    for function, (_, given) in functions.items():
-        # Anything will do for an argument that is never read.
-        types = [(shape, dtype or "f32") for shape, dtype in given]
-        if odd := [dtype for _, dtype in types if dtype not in _TYPES]:
-            raise InputError(f"--verify cannot pass an argument of {odd[0]} to {function}")
-        values = inputs or [_made_up(rng, *each, "--input") for each in types]
+    for function, (_, types) in functions.items():
+        values = arguments(rng, function, types, inputs)
         programs = [bound(*build, function, values) for build in (reference, tuned)]
         expected, got = (
             [machines[found].download(view) for view in program.call()]
@@ -65,7 +62,17 @@ def compare(
     return results
 
 
-def _provider(
+def arguments(
+    rng: np.random.Generator, function: str, given: list[TensorType], inputs: list[Any]
+) -> list[Any]:
+    # Anything will do for an argument that is never read.
+    types = [(shape, dtype or "f32") for shape, dtype in given]
+    if odd := [dtype for _, dtype in types if dtype not in _TYPES]:
+        raise InputError(f"cannot pass an argument of {odd[0]} to {function}")
+    return inputs or [_made_up(rng, *each, "--input") for each in types]
+
+
+def parameter_index(
     rng: np.random.Generator,
     scope: str,
     parameters: dict[tuple[str, str], TensorType],
@@ -88,12 +95,12 @@ def _provider(
             # Sums keep their size from layer to layer, and a vector may hold variances.
             values = values / sqrt(prod(shape[1:])) if len(shape) > 1 else np.abs(values)
         index.add_buffer(name, encode(values, dtype))
-    return index.create_provider(scope)
+    return index
 
 
 def _made_up(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, option: str) -> Any:
     if min(shape, default=0) < 0 or dtype not in _TYPES:
-        raise InputError(f"--verify cannot make up {dtype} of shape {list(shape)}: give {option}")
+        raise InputError(f"cannot make up {dtype} of shape {list(shape)}: give {option}")
     # Wide integers are usually indices, and these two are valid ones.
     if dtype in ("i32", "i64"):
         return rng.integers(0, 2, shape)

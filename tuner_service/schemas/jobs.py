@@ -87,6 +87,26 @@ class BatchProgress(Answer):
     cancelled: int = 0
 
 
+class ModelRace(Answer):
+    """One function of a model: IREE's own build against the tuned one, in turns."""
+
+    function: str = Field(max_length=500)
+    untuned_us: float = Field(gt=1e-6, lt=1e15)
+    tuned_us: float = Field(gt=1e-6, lt=1e15)
+    settled: bool = Field(description="The race fixed the speedup to within 10%")
+
+
+class ModelFigures(Answer):
+    model: str = Field(max_length=500, description="Its file's name")
+    races: list[ModelRace] = Field(min_length=1, max_length=100)
+    covered: float = Field(ge=0, le=1, description="The share of its FLOPs that had winners")
+    unmeasured: float = Field(default=0, ge=0, le=1, description="And that had unmeasured kernels")
+
+
+class ModelResult(ModelFigures):
+    created_at: datetime
+
+
 class BatchSummary(Answer):
     id: str
     name: str | None
@@ -99,6 +119,9 @@ class BatchSummary(Answer):
     follow_up: str | None = Field(description="The batch that tunes what a revalidation lost")
     created_at: datetime
     total_budget_s: float | None = Field(default=None, description="If its jobs share one")
+    model_results: list[ModelResult] = Field(
+        default=[], description="Whole models, as `tuner compile --verify` has raced them"
+    )
 
 
 class BadLine(Answer):

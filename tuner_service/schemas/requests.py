@@ -8,6 +8,7 @@ from tuner_service.errors import InputError
 from tuner_service.problem.parse import Problem, Whole
 from tuner_service.records.options import MAX_BUDGET_S
 
+from .jobs import ModelFigures
 from .winners import Accept
 
 MAX_PROBLEMS = 10_000
@@ -134,6 +135,11 @@ class RevalidationRequest(Request):
     )
     budget_s: Budget | None = Field(default=None, description="For tuning those that are lost")
     priority: Priority = 0
+
+
+class ModelResultRequest(ModelFigures, Request):
+    target: TargetName = None
+    keys: list[Name] = Field(min_length=1, max_length=MAX_PROBLEMS, description="Of its layers")
 
 
 class CandidatesRequest(Request):

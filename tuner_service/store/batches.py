@@ -99,7 +99,7 @@ def _summaries(db: sa.Connection, rows: Sequence[Row]) -> list[BatchSummary]:
         unserved = not row.owner_id and row.target_id not in served
         found.append(
             BatchSummary(
-                **row._mapping,
+                **{**row._mapping, "model_results": row.model_results or []},
                 target=row.target_id,
                 follow_up=row.follow_up_id,
                 state=state,

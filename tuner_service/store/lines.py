@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
 from tuner_service.records import DefaultStatus, Options, Target, Timing, Trial, Winner
-from tuner_service.schemas.jobs import Kind, State, Verdict
+from tuner_service.schemas.jobs import Kind, ModelResult, State, Verdict
 from tuner_service.schemas.requests import Priority
 
 HEADER = {"format": "tuner-service-export", "version": 1}
@@ -76,6 +76,7 @@ class BatchLine(_Line):
     follow_up_id: Id | None = None
     created_at: Time
     jobs: list[Member]
+    model_results: list[ModelResult] | None = None
 
 
 def _check_timing(timing: Timing | None) -> None:

@@ -87,7 +87,7 @@ def _jobs(db: sa.Connection, part: Sequence[tuple[str, JobLine]]) -> int:
 
 
 def _batches(db: sa.Connection, part: Sequence[tuple[str, BatchLine]]) -> int:
-    rows = [line.model_dump(exclude={"type", "jobs"}) for _, line in part]
+    rows = [line.model_dump(mode="json", exclude={"type", "jobs"}) for _, line in part]
     added = insert_new(db, tables.batches, rows)
     for _, line in part:
         places = [{"batch_id": line.id, "position": n} | dict(m) for n, m in enumerate(line.jobs)]

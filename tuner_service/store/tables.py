@@ -96,6 +96,7 @@ batches = sa.Table(
     _column("request_digest", Text, nullable=True),
     _column("created_at", Time),
     _column("total_budget_s", sa.Double, nullable=True),
+    _column("model_results", sa.JSON, nullable=True),
     sa.Index("ix_batches_newest", "created_at", "id"),
     sa.Index("ix_batches_owner", "owner_id"),
 )

@@ -10,8 +10,8 @@ from tuner_service.errors import TunerError
 from tuner_service.importers.reading import printable
 from tuner_service.records import Target
 
-from ..graph.graph import Graph
-from ..graph.ops import Layer
+from ..graph.graph import Graph, Node
+from ..graph.ops import Attention, Layer
 from ..graph.passes import planned
 from ..graph.plain import plain_problem, with_plain_layers
 from ..graph.quantized.floats import is_quantized, nodes_in_floats
@@ -31,12 +31,21 @@ def plan(path: Path, dims: Mapping[str, int], weights: bool, stored: Path) -> Pl
     arguments = [(value.shape, signless(value.dtype)) for value in graph.inputs]
     functions = {graph.name: arguments} if arguments else {}
     floats = nodes_in_floats(graph) if quantized else []
-    return Plan(path, stored, layers_of(graph), functions, floats)
+    return Plan(
+        path, stored, layers_of(graph), functions, floats, sum(map(_attention_flops, graph.nodes))
+    )
 
 
 def layers_of(graph: Graph) -> list[PlannedLayer]:
     layers = (node.op for node in graph.nodes if isinstance(node.op, Layer))
     return [PlannedLayer(op.conv, op.product, plain_problem(op)) for op in layers]
+
+
+def _attention_flops(node: Node) -> int:
+    if not isinstance(node.op, Attention):
+        return 0
+    keys = node.inputs[2].shape[node.op.orders[2].index(2)]
+    return 2 * keys * (node.inputs[0].size + node.output.size)
 
 
 def write(stored: Path, mlir: Path, target: Target, plain: Collection[str]) -> None:

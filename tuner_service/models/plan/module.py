@@ -15,7 +15,7 @@ from tuner_service.records import Target
 
 from ..graph.graph import Array, Graph, Node, Value
 from ..graph.onnx_nodes import alone
-from ..graph.ops import Foreign
+from ..graph.ops import Foreign, Layer
 from . import attention, quantized, recurrence  # noqa: F401  They register their ops with `lower`.
 from .lowering import lower
 
@@ -32,6 +32,8 @@ class ModuleWriter(ConvWriter):
         self._symbols: dict[str, None] = {}
         self._weights: dict[str, Array] = {}
         self._foreign: dict[str, Node] = {}
+        self._node_names: dict[int, str] = {}
+        """By line, from 1."""
 
     def define(self, text: str) -> None:
         """Symbols beside the functions. The same text is defined once."""
@@ -48,11 +50,14 @@ class ModuleWriter(ConvWriter):
         head = f"func.func private @{symbol}({declared}) -> ({_types(graph.outputs)})"
         with self.region(f"{head} attributes {{{_ONNX}}}"):
             for node in graph.nodes:
+                first = len(self._lines) + 1
                 if isinstance(node.op, Foreign):
                     results = self._call_foreign(node, given(_variables(node)))
                 else:
                     results = [lower(self, node, given(node.inputs))]
                 tensors.update(zip(node.outputs, results, strict=True))
+                name = (isinstance(node.op, Layer) and node.op.conv.name) or node.name
+                self._node_names |= dict.fromkeys(range(first, len(self._lines) + 1), name)
             self._return([each.name for each in given(graph.outputs)], _types(graph.outputs))
 
     def entry(self, graph: Graph, symbol: str) -> None:
@@ -87,6 +92,7 @@ class ModuleWriter(ConvWriter):
         module = ir.Module.parse(self.text + "".join(self._symbols), context)
         symbols = ir.SymbolTable(module.operation)
         with context, ir.Location.unknown():
+            self._name_ops(module)
             for symbol, data in self._weights.items():
                 attributes = symbols[symbol].attributes
                 attributes["initial_value"] = ir.DenseResourceElementsAttr.get_from_buffer(
@@ -101,6 +107,13 @@ class ModuleWriter(ConvWriter):
     def save(self, path: Path) -> None:
         with path.open("wb") as file:
             self.module(ir.Context()).operation.write_bytecode(file)
+
+    def _name_ops(self, module: Any) -> None:
+        """After their nodes, for a profile and for the compiler's errors."""
+        for function in (op for op in module.body.operations if op.operation.name == "func.func"):
+            for op in (op for block in function.regions[0].blocks for op in block.operations):
+                if name := self._node_names.get(op.location.start_line):
+                    op.operation.location = ir.Location.name(name)
 
     def _call_foreign(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
         symbol, variables = f"onnx_node_{len(self._foreign)}", _variables(node)

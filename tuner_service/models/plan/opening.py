@@ -42,6 +42,8 @@ class Plan:
     """The arguments of its entry point."""
     in_floats: list[str]
     """The nodes of a quantized model that do not run in 8 bits."""
+    other_flops: int
+    """Of the matrix products that are no layers: those of attention."""
 
     def written(self, target: Target, plain: Collection[str] = ()) -> Model:
         """Convolutions whose key is in `plain` are written as their plain problems."""
@@ -63,7 +65,8 @@ class _Several(Plan):
         layers = [layer for part in parts for layer in part.layers]
         calls = (call for part in parts for call in part.functions.items())
         functions = {name: types for call in calls for name, types in at_sizes(*call).items()}
-        whole = replace(parts[0], layers=layers, functions=functions)
+        flops = sum(part.other_flops for part in parts)
+        whole = replace(parts[0], layers=layers, functions=functions, other_flops=flops)
         return cls(**vars(whole), parts=parts, sizing=sizing)
 
     def written(self, target: Target, plain: Collection[str] = ()) -> Model:
