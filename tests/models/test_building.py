@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.problems import random_problem
 from tests.support import conv, tuner
 from tuner_service.backends import make_target
 from tuner_service.compiler.emit import emit, roots
+from tuner_service.connection import open_database
 from tuner_service.importers import read_file
 from tuner_service.models.building import build_model
 from tuner_service.models.loading import open_model
@@ -99,9 +101,13 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
     tuned = tuner("tune", *common, "--total-budget", 240, "--max-trials", 1, "--json", *own)
     assert {each["problem"]["batch"] for each in json.loads(tuned.stdout)} == {2}
     done = tuner("compile", *common, "-o", out, "--strict", "--verify", "--json", *own)
+    assert "Winners cover 100% of the model's FLOPs" in tuned.stderr
     report = json.loads(done.stdout)
     assert report[1]["status"] == "applied"
-    assert "outputs differ by" in done.stderr
+    assert "outputs differ by" in done.stderr and "Winners cover 100%" in done.stderr
+    with closing(open_database()) as service:
+        stored = [[each.model for each in x.model_results] for x in service.batches().items]
+    assert stored == [[], ["net.onnx"]]
 
     with service_down() as down:
         out.unlink()

@@ -1,16 +1,13 @@
 """What a model's commands say was gained."""
 
-from contextlib import closing
-
 import onnx
 import pytest
 
 from tests.models import networks
 from tests.models.graph.sketch import Sketch
 from tests.models.winners import first_winner, store, store_for
-from tuner_service import compile_model, tune_model
+from tuner_service import compile_model
 from tuner_service.backends.devices import attach
-from tuner_service.connection import open_database
 from tuner_service.errors import InputError
 from tuner_service.models.coverage import Coverage
 from tuner_service.models.loading import open_model
@@ -32,7 +29,7 @@ def kernels(built):
     return {part.name: part.kernels for part in profile.parts if part.name}
 
 
-def test_a_tuned_plan_has_its_coverage_profile_and_stored_result(tmp_path):
+def test_a_tuned_plan_has_its_coverage_and_profile(tmp_path):
     s = Sketch()
     x = s.conv(s.conv(s("Transpose", s.input(1, 6, 6, 16), perm=[0, 3, 1, 2]), 16, 1), 16, 1)
     pooled = s("MaxPool", x, kernel_shape=[2, 2])
@@ -40,17 +37,12 @@ def test_a_tuned_plan_has_its_coverage_profile_and_stored_result(tmp_path):
     (layer,) = planned_items(path, {})
     target = attach("local-sync").target
     store(layer.conv, first_winner(layer.conv, target), target)
-    tune_model(layer, **HERE)
-    built = compile_model(path, verify=True, profile=True, **HERE)
+    built = compile_model(path, profile=True, **HERE)
     flops = 2 * 2 * 16 * 16 * 36
     assert (built.coverage, built.warnings) == (Coverage(flops, flops), [])
     named = kernels(built)
     assert {'"Conv" 1', '"Conv" 2', '"MaxPool" 3', '"Softplus" 4'} <= set(named)
     assert named['"Conv" 1'] == named['"Conv" 2'] and "pool" in named['"MaxPool" 3']
-    with closing(open_database()) as service:
-        (batch,) = service.batches().items
-    stored = [(x.model, x.covered, x.races[0].tuned_us) for x in batch.model_results]
-    assert stored == [("m.onnx", 1, built.comparisons[0].tuned.median_us)]
 
 
 def test_a_build_op_by_op_is_profiled_by_name(tmp_path):

@@ -125,7 +125,9 @@ def tune_model(
 
         def run(work: Work, total_s: float | None) -> Work:
             again = retune_of(retune, budget)
-            request = batch_request(work, retune=again, name=name, total_budget_s=total_s)
+            is_later = name and work[0][0] in wanted.later
+            title = f"{name:.450} (for tuner spec)" if is_later else name
+            request = batch_request(work, retune=again, name=title, total_budget_s=total_s)
             batches.append(_run(connection, site, request, [item for item, _ in work], winograd))
             if batches[-1].interrupted:
                 raise KeyboardInterrupt
