@@ -12,7 +12,7 @@ from .scales import TimeScale, trial_ticks
 
 _LEAST_RATE = 2
 """Trials a second. The first ones are too slow to go by."""
-_ROOM = ((1, 30), (8, 5), (32, 2))
+_ROOM = ((1, 300), (8, 4), (32, 2))
 """Up to so many timed trials, how much faster a later one may well be."""
 
 
