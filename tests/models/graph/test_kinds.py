@@ -28,6 +28,12 @@ def test_a_volume_is_convolved_over_two_axes(op, kernel, options):
     assert {conv.rank for conv in layers(graph)} == {2}
 
 
+def test_a_narrowing_volume_sums_its_frames_in_the_layers():
+    s = Sketch()
+    graph = checked(s, s.conv(s.input(1, 8, 3, 4, 5), 6))
+    assert (len(layers(graph)), {"Concat", "Elementwise"} & set(others(graph))) == (3, set())
+
+
 @pytest.mark.parametrize(
     ("channels", "dilation", "kernels"),
     [(64, 2, [3]), (64, 7, [1] * 9), (64, 8, [1] * 3), (64, 9, [1]), (4, 7, [3])],

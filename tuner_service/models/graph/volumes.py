@@ -71,7 +71,8 @@ def _forward(out: Builder, conv: Conv, x: Value, w: Array) -> Value:
     starts = [tap * conv.dilation[0] - conv.pad_left[0] for tap in range(len(w))]
     frames = _frames(out, x, [range(start, start + count * stride, stride) for start in starts])
     flat = partial(_flat, conv, slice(1, 3), batch=conv.batch * count)
-    if conv.groups > 1:
+    # Frames that lie in one piece need no copy, and then it is the sums that are moved.
+    if conv.groups > 1 or (conv.batch == stride == 1 and conv.in_channels > conv.out_channels):
         sums = map(partial(layer, out, flat()), frames, w)
         return reduce(partial(out.elementwise, "add"), sums)
     wide = flat(in_channels=len(w) * conv.in_channels)
