@@ -11,7 +11,7 @@ from tuner_service.importers.reading import printable
 from tuner_service.records import Target
 
 from ..graph.graph import Graph, Node
-from ..graph.ops import Attention, Layer
+from ..graph.ops import Attention, Layer, Recurrence
 from ..graph.passes import planned
 from ..graph.plain import plain_problem, with_plain_layers
 from ..graph.quantized.floats import is_quantized, nodes_in_floats
@@ -32,7 +32,7 @@ def plan(path: Path, dims: Mapping[str, int], weights: bool, stored: Path) -> Pl
     functions = {graph.name: arguments} if arguments else {}
     floats = nodes_in_floats(graph) if quantized else []
     return Plan(
-        path, stored, layers_of(graph), functions, floats, sum(map(_attention_flops, graph.nodes))
+        path, stored, layers_of(graph), functions, floats, sum(map(_other_flops, graph.nodes))
     )
 
 
@@ -41,7 +41,9 @@ def layers_of(graph: Graph) -> list[PlannedLayer]:
     return [PlannedLayer(op.conv, op.product, plain_problem(op)) for op in layers]
 
 
-def _attention_flops(node: Node) -> int:
+def _other_flops(node: Node) -> int:
+    if isinstance(node.op, Recurrence):
+        return 2 * node.inputs[0].size * node.output.shape[-1]
     if not isinstance(node.op, Attention):
         return 0
     keys = node.inputs[2].shape[node.op.orders[2].index(2)]

@@ -43,7 +43,7 @@ class Plan:
     in_floats: list[str]
     """The nodes of a quantized model that do not run in 8 bits."""
     other_flops: int
-    """Of the matrix products that are no layers: those of attention."""
+    """Of the matrix products that are no layers: those of attention and of recurrences."""
 
     def written(self, target: Target, plain: Collection[str] = ()) -> Model:
         """Convolutions whose key is in `plain` are written as their plain problems."""
