@@ -83,6 +83,13 @@ def test_winners_of_the_imported_ops_still_pass_strict(tmp_path):
     assert [(x.count, x.status) for x in built.layers] == [(n, "applied") for n in (1, 2, 1)]
 
 
+def test_so_do_those_of_a_layer_that_the_plan_reshapes(tmp_path):
+    s = Sketch()
+    onnx.save(s.model(s.conv(s.input(1, 4, 5, 5, 5), 8)), path := tmp_path / "volume.onnx")
+    store_for(path, attach("local-sync").target)
+    assert [x.status for x in compile_model(path, strict=True, **HERE).layers] == ["applied"]
+
+
 def test_each_level_takes_in_those_before_it():
     layouts = {"input_layout": "NHWC", "output_layout": "NHWC", "constant_filter": True}
     old, near, similar, new = (conv(out_channels=n, **layouts) for n in (8, 16, 24, 32))

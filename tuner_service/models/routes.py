@@ -135,7 +135,7 @@ def _op_by_op(model: Model, request: Request) -> _Route:
 def _with_more_winners(
     planned: _Route, imported: Callable[[], Model], request: Request
 ) -> _Route | None:
-    """IREE imports some layers as other problems, such as a transposed one, and so they were tuned.
+    """IREE imports some layers as other problems, such as a 3-D one, and so they were tuned.
 
     That is looked into only where no layer has been tuned as planned.
     """
@@ -143,8 +143,6 @@ def _with_more_winners(
     if not (planned.gaps and planned.stored.knows_target) or request.accept == "predicted":
         return None
     if any(layer.conv.constant_filter and layer.conv.key in won for layer in planned.layers):
-        return None
-    if not won and all(layer.conv.direction == "fwd" for layer in planned.layers):
         return None
     try:
         route = _op_by_op(imported(), request)
