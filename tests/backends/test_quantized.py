@@ -11,6 +11,7 @@ from tuner_service.records import Module
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "gfx942"])
+@pytest.mark.thorough(keep=1)
 def test_a_gpus_first_candidate_is_right(arch):
     types = {"dtype": "u8", "output_dtype": "u8", "epilogue": RESIDUAL}
     zeros = {"input_ops": ["zero_point"], "filter_ops": ["zero_point"]}

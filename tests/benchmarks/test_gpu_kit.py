@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT, tuner
 
 LAYER = {"name": "small", "in_channels": 16, "out_channels": 32, "input_size": 8, "kernel_size": 3}
@@ -36,6 +38,7 @@ def test_on_an_emulated_h100_it_confirms_both_miscompiles_and_keeps_every_trial(
     assert "winners: 1" in tuner("import", tmp_path / "results.json").stdout
 
 
+@pytest.mark.thorough
 def test_on_the_cpu_it_races_pytorch(tmp_path):
     results, table = through_the_kit(tmp_path, "cpu", LAYER | {"direction": "dgrad"})
     assert [fault["verdict"] for fault in results["miscompiles"].values()] == ["refuted"] * 2

@@ -25,6 +25,7 @@ def tuned(tmp_path):
     return path
 
 
+@pytest.mark.thorough
 def test_standard_output_holds_nothing_but_the_file(tuned, tmp_path):
     module = subprocess.run([*TUNER, "compile", tuned, *HERE, "-o/dev/fd/1"], capture_output=True)
     assert (module.stdout[:2], b"applied" in module.stderr) == (b"PK", True)

@@ -49,6 +49,7 @@ def configured(source, flags):
 @pytest.mark.parametrize(
     "other", [{"out_channels": 32}, {"dtype": "f16"}, {"dilation": 2, "padding": 2}]
 )
+@pytest.mark.thorough(keep=3)
 def test_a_spec_for_another_op_is_seen_not_to_apply(kind, other):
     assert build(emit(conv(**other)), CPU, both_kinds(conv())[kind]).status == "not_applied"
 

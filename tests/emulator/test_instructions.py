@@ -9,6 +9,7 @@ from .programs import SLOT, THREADS, WORKGROUPS, Program, compile_kernel
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.thorough(keep=6)
 def test_random_expressions_agree_with_numpy(arch, seed):
     program = Program(f"{arch} {seed}", expressions=60)
     inputs = np.frombuffer(bytearray(b"".join(program.inputs)), np.uint8)

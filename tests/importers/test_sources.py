@@ -57,6 +57,7 @@ def test_names_keep_their_accents():
 
 
 @pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
+@pytest.mark.thorough(keep=3)
 def test_damaged_text_gives_problems_or_errors_and_never_an_exception(text):
     rng = random.Random(0)
     pieces = [*"-0,;x\"'\\\n\r {}[]()#=_^`|", "", "9" * 30, "\u00b2", "\u0663", "\0", "-1", "\xa0"]

@@ -76,6 +76,7 @@ def test_a_failure_has_its_reason_and_the_batch_goes_on(service):
     assert "memory" in batch.jobs[0].error
 
 
+@pytest.mark.thorough(keep=1)
 def test_revalidation_after_an_upgrade(service):
     before = replace(cpu().target, compiler="3.9.0")
     sound, lost = conv(in_channels=64, out_channels=64, input_size=7), conv()

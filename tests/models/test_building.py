@@ -126,6 +126,7 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
         (networks.network, ("--", "--iree-hal-target-device=hip"), "choose with --device"),
     ],
 )
+@pytest.mark.thorough(keep=2)
 def test_a_bad_model_names_the_cause(tmp_path, make, arguments, cause):
     make(path := tmp_path / "model.onnx")
     done = tuner("tune", path, *HERE, *arguments, check=False)

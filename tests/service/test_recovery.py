@@ -21,6 +21,7 @@ def more_trials(source, job):
     return source.job(job.id)
 
 
+@pytest.mark.thorough(keep=1)
 def test_a_job_outlives_its_workers(fleet, database_url):
     service = Service(Settings())
     first = fleet.worker()

@@ -28,6 +28,7 @@ def compiled(mlir, flags):
     return mlir.with_suffix(".vmfb").read_bytes()
 
 
+@pytest.mark.thorough
 def test_a_winner_outlives_the_service(fleet):
     api = fleet.serve("--device", "local-sync")
     (worker,) = psutil.Process(api.pid).children()
@@ -133,6 +134,7 @@ def test_tune_here_from_ctrl_c_to_a_spec(fleet, tmp_path):
         ([PROBLEM, "-o", f"{os.devnull}/spec.mlir"], "cannot write"),
     ],
 )
+@pytest.mark.thorough(keep=2)
 def test_bad_input_stores_nothing(arguments, cause):
     refused = tuner("tune", *arguments, check=False)
     assert (refused.returncode, cause in refused.stderr) == (2, True)

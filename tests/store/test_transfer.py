@@ -127,6 +127,7 @@ class TestFiles:
         assert (refused.returncode, "neither" in refused.stderr) == (2, True)
 
 
+@pytest.mark.thorough(keep=1)
 def test_pruning_spares_recent_and_live_jobs_and_all_winners(filled):
     live = submit(filled, 3).jobs[0]
     with filled.database.write() as db:

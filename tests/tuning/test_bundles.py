@@ -48,6 +48,7 @@ def cpu_bundle(tmp_path_factory):
 
 
 @pytest.mark.parametrize("device", ["local-sync", "vulkan", "cuda", "hip"])
+@pytest.mark.thorough(keep=1)
 def test_the_round_trip_ends_in_a_stored_winner(
     bare_python, cpu_bundle, emulated, tmp_path, device
 ):
@@ -101,6 +102,7 @@ def test_an_unknown_architecture_lists_the_known_ones():
     assert (done.returncode, "gfx942" in done.stderr) == (2, True)
 
 
+@pytest.mark.thorough
 def test_selfcheck_passes_on_the_cpu():
     done = tuner("selfcheck", "--device", "local-sync", "--limit", 1)
     assert (done.stdout.count("2 measured"), done.stdout.splitlines()[-1]) == (6, "Passed.")

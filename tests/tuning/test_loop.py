@@ -142,6 +142,7 @@ def test_without_new_trials_the_incumbent_is_raced_again(cpu):
         },
     ],
 )
+@pytest.mark.thorough(keep=2)
 def test_every_form_takes_the_same_loop(cpu, fields):
     winner, trials = run(conv(**fields), cpu, max_trials=1)
     assert [trial.status for trial in trials] == ["measured"] * 2

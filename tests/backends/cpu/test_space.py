@@ -24,6 +24,7 @@ def first(space, **knobs):
 
 
 @pytest.mark.parametrize("start", range(100, 104))
+@pytest.mark.thorough(keep=1)
 def test_random_kernels_are_right(start):
     threads = 1 + start % 2
     target = make_target("cpu", threads=threads)
@@ -49,6 +50,7 @@ def test_random_kernels_are_right(start):
         ({"direction": "wgrad", **LAST}, {"vector_axis": "batch", "split_k": 4}),
     ],
 )
+@pytest.mark.thorough(keep=4)
 def test_each_form_is_right_on_prime_sizes(fields, knobs):
     problem = conv(**{"in_channels": 37, "out_channels": 41, "input_size": 19} | fields)
     assert_right(problem, first(make_space(problem, make_target("cpu")), **knobs))

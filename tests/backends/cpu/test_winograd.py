@@ -46,6 +46,7 @@ def test_the_matrices_give_a_correlation_exactly(taps):
         ({"direction": "wgrad", "batch": 2, **LAST}, {"split_k": 2}),
     ],
 )
+@pytest.mark.thorough(keep=3)
 def test_each_form_is_right_on_prime_sizes(fields, knobs):
     problem = conv(**PRIME | fields)
     space = make_space(problem, make_target("cpu"))

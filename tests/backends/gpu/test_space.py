@@ -30,6 +30,7 @@ FORMS = {
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.thorough(keep=7)
 def test_every_form_has_a_candidate_that_applies(form, arch):
     problem = layer(**{"input_size": [8, 16]} | FORMS[form])
     built(problem, arch, space_of(problem, arch).points[0])
@@ -114,6 +115,7 @@ def test_a_problem_with_nothing_to_sum_has_no_candidates():
     ("fields", "parts"),
     [({"batch": 1}, 4), ({"batch": 3}, 2), (NCHW | {"kernel_size": 1, "stride": 2}, 2)],
 )
+@pytest.mark.thorough(keep=1)
 def test_a_pinned_split_applies(fields, parts):
     problem, target = layer(direction="wgrad", **fields), make_target("gfx942")
     space = space_of(problem, "gfx942", parts)

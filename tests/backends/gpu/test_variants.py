@@ -86,6 +86,7 @@ def test_a_setting_that_changes_nothing_is_left_out(tiling, change):
 @pytest.mark.parametrize(
     "fields", [{"epilogue": ["bias", "relu"]}, {"direction": "dgrad", "stride": 2}]
 )
+@pytest.mark.thorough(keep=1)
 def test_a_small_result_of_a_long_sum_is_split(fields):
     problem = layer(batch=1, in_channels=64, out_channels=64, input_size=[4, 8], **fields)
     knobs = next(k for k in space_of(problem, "gfx942").points if k["split_k"] > 1)

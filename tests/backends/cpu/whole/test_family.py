@@ -35,6 +35,7 @@ def check(problem, candidate, target):
 
 
 @pytest.mark.parametrize("seed", range(3 * len(KINDS)))
+@pytest.mark.thorough(keep=11)
 def test_a_random_layer_is_right(seed):
     problem = random_layer(seed)
     target = make_target(("x86-64-v3", "x86-64-v4")[seed % 2], threads=1 + seed % 3)
@@ -44,6 +45,7 @@ def test_a_random_layer_is_right(seed):
 
 
 @pytest.mark.parametrize("seed", [100, 101, 103, 104, 105])
+@pytest.mark.thorough(keep=2)
 def test_the_kernels_serve_a_filter_that_is_no_constant(seed):
     problem, target = replace(random_layer(seed), constant_filter=False), make_target("cpu")
     space = make_space(problem, target)
