@@ -123,7 +123,8 @@ def test_a_longer_run_builds_on_the_stored_trials(cpu):
 
 def test_without_new_trials_the_incumbent_is_raced_again(cpu):
     space = make_space(conv(**SLOW), cpu.target)
-    sound, other = (space.candidate(point) for point in space.points[:2])
+    tiled = [point for point in space.points if point["pipeline"] == "RegisterTiled"]
+    sound, other = map(space.candidate, tiled[:2])
     history = History(incumbents=[sabotaged(other, "wrong"), sound])
     winner, trials = run(conv(**SLOW), cpu, history, max_trials=0)
     assert [(t.knobs, t.status) for t in trials[1:]] == [(other.knobs, "wrong_result")]
