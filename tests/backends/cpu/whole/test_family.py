@@ -129,3 +129,12 @@ def test_a_whole_entry_leaves_another_problem_alone():
     space = make_space(problem, target)
     trial = build(emit(conv(**WIDE, epilogue=["tanh"])), target, space.candidate(space.points[0]))
     assert trial.status == "not_applied"
+
+
+@pytest.mark.parametrize("arch", ["x86-64-v3", "x86-64-v4", "znver4"])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_large_integer_layers_get_kernels_that_prefetch(arch, kernel):
+    sizes = {"in_channels": 256, "out_channels": 256, "input_size": 56, "kernel_size": kernel}
+    space = make_space(conv(**LAST | sizes, dtype="i8", padding=kernel // 2), make_target(arch))
+    for knobs in own(space)[:4]:
+        assert "memref.prefetch" in space.candidate(knobs).entries[0].config

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tuner_service.problem.dtypes import BYTES
-
 from ..vector_ir import Buffer
 from .numbers import Floats
 from .program import Index
@@ -37,7 +35,7 @@ class Stream:
         return Stream(self.buffer, self.start + number * size, size)
 
     def fetch(self, out: Floats, start: Index, size: int) -> None:
-        for line in range(0, size, 4 * LINE // BYTES[self.buffer.dtype]):
+        for line in range(0, size, 32 * LINE // int(self.buffer.dtype.lstrip("bfiu"))):
             out.prefetch(self.buffer, self.start + start + line)
 
 
