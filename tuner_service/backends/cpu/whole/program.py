@@ -197,6 +197,7 @@ class Program(VectorWriter):
         """The lanes of `other` count on from those of `value`."""
         return self.op(f"vector.shuffle {value}, {other or value} {list(lanes)} : {kind}, {kind}")
 
-    def prefetch(self, buffer: Buffer, at: Index, level: int = 2) -> None:
+    def prefetch(self, buffer: Buffer, at: Index) -> None:
+        """Into the second cache."""
         place = f"{buffer.name}[{self.value(at)}]"
-        self.line(f"memref.prefetch {place}, read, locality<{4 - level}>, data : {buffer.type}")
+        self.line(f"memref.prefetch {place}, read, locality<2>, data : {buffer.type}")
