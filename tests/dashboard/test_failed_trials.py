@@ -11,7 +11,7 @@ LAYER = {"batch": 2, "in_channels": 16, "out_channels": 32, "input_size": [4, 16
 LAYER |= {"padding": 0, "input_layout": "NHWC", "filter_layout": "OHWI", "output_layout": "NHWC"}
 CAUSES = {
     "crash": "hipErrorIllegalAddress",
-    "timeout": "not finished within",
+    "timeout": "took more than",
     "wrong result": "gave nan",
     "not applied": "the compiler did not use it",
 }

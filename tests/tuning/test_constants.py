@@ -46,7 +46,7 @@ def test_each_kind_of_data_brings_its_own_filter(emulated, tmp_path, arch, uri):
     module = Compiler(LAYER, device.target, Pins()).build(DEFAULT)
     runner = Runner(device.found, tmp_path)
     try:
-        runner.call("load", module, timeout_s=60)
+        runner.run("load", module, timeout_s=60)
         assert run_trial(runner, module, LAYER, 0, math.inf).status == "measured"
         assert 0 < verify(runner, module, LAYER, math.inf) < 1e-5
     finally:

@@ -8,6 +8,7 @@ import numpy as np
 from tuner_service.build.options import read_input
 from tuner_service.errors import InputError
 from tuner_service.problem.reference import Array
+from tuner_service.runtime.arguments import random_array
 from tuner_service.runtime.signature import Signature, TensorInfo
 
 _USUAL_SIZE = 64
@@ -52,8 +53,4 @@ def _made_up(
     for axis, size in enumerate(info.shape or ()):
         usual = _USUAL_SIZE if axis else 1
         shape.append(sizes.setdefault(size, usual) if isinstance(size, str) else size or usual)
-    if info.dtype.kind not in "biu":
-        return rng.standard_normal(shape).astype(info.dtype)
-    # Wide integers are usually indices or masks, and these two are valid ones.
-    end = 128 if info.dtype.kind != "b" and info.dtype.itemsize == 1 else 2
-    return np.asarray(rng.integers(0, end, shape), info.dtype)
+    return np.asarray(random_array(rng, shape, info.dtype))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from math import isfinite
 
-from tuner_service.problem.dtypes import is_integer
+from tuner_service.problem.dtypes import BYTES, is_integer
 
 MARKER = "$marker"
 """In an entry's text, stands for its marker."""
@@ -34,8 +34,9 @@ def affine_map(loops: int, results: Iterable[str]) -> str:
 
 
 def literal(value: float, dtype: str) -> str:
-    if dtype == "f32" and not isfinite(value):
-        return f"0x{struct.pack('>f', value).hex().upper()}"  # MLIR has no other way to write it.
+    if not isfinite(value):  # MLIR takes those only as bits.
+        bits = struct.pack(">e" if dtype == "f16" else ">f", value)[: BYTES[dtype]]
+        return f"0x{bits.hex().upper()}"
     return str(int(value)) if dtype[0] in "iu" else f"{value:.9e}"
 
 

@@ -7,26 +7,15 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from ml_dtypes import bfloat16
 from numpy.typing import ArrayLike, NDArray
 
+from tuner_service.problem.arrays import DTYPES as DTYPES
 from tuner_service.problem.sizes import is_static, value_at
 
 from .ops import Axes, Effect, Elementwise, Op, Reshape, Transpose, pick
 
 Array = NDArray[Any]
 FLOATS = ("f32", "f16", "bf16")
-_NUMPY: dict[str, Any] = {
-    "f32": "f4",
-    "f16": "f2",
-    "bf16": bfloat16,
-    "i1": "?",
-    "i8": "i1",
-    "u8": "u1",
-}
-_NUMPY |= {"i16": "i2", "i32": "i4", "i64": "i8"}
-DTYPES: dict[str, np.dtype[Any]] = {name: np.dtype(kind) for name, kind in _NUMPY.items()}
-"""Those that a module's tensors may have. IREE would compute f64 in f32."""
 _NAMES = {kind: name for name, kind in DTYPES.items()}
 
 

@@ -1,5 +1,6 @@
 """Arguments and external parameters to run a model on: the user's, or made-up ones."""
 
+from collections.abc import Sequence
 from math import prod, sqrt
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from tuner_service.errors import InputError
+from tuner_service.problem.arrays import DTYPES
 
-from .cases import EPSILON, encode, random_values
+from .cases import EPSILON, decode, encode
 
 TensorType = tuple[tuple[int, ...], str]
-
-_TYPES = (*EPSILON, "i1", "i8", "i32", "i64")
 
 
 def arguments(
@@ -20,7 +20,7 @@ def arguments(
 ) -> list[Any]:
     # Anything will do for an argument that is never read.
     types = [(shape, dtype or "f32") for shape, dtype in given]
-    if odd := [dtype for _, dtype in types if dtype not in _TYPES]:
+    if odd := [dtype for _, dtype in types if dtype not in DTYPES]:
         raise InputError(f"cannot pass an argument of {odd[0]} to {function}")
     return inputs or [_made_up(rng, *each, "--input") for each in types]
 
@@ -49,15 +49,21 @@ def parameter_index(
         if dtype in EPSILON:
             # Sums keep their size from layer to layer, and a vector may hold variances.
             values = values / sqrt(prod(shape[1:])) if len(shape) > 1 else np.abs(values)
-        index.add_buffer(name, encode(values, dtype))
+        index.add_buffer(name, encode(values, dtype).reshape(-1).view(np.uint8))
     return index
 
 
+def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: Any, rows: int = 2) -> Any:
+    """Wide integers are usually indices or masks, so they stay below `rows`."""
+    kind = np.dtype(dtype)
+    if kind.kind not in "biu":
+        return np.asarray(rng.standard_normal(shape), kind)
+    end = 256 if kind.kind != "b" and kind.itemsize == 1 else rows
+    return np.asarray(rng.integers(0, end, shape)).astype(kind)
+
+
 def _made_up(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, option: str) -> Any:
-    if min(shape, default=0) < 0 or dtype not in _TYPES:
+    if min(shape, default=0) < 0 or dtype not in DTYPES:
         sizes = ",".join(str(size) if size >= 0 else "?" for size in shape)
         raise InputError(f"cannot make up {dtype}[{sizes}]: give {option}")
-    # Wide integers are usually indices, and these two are valid ones.
-    if dtype in ("i1", "i32", "i64"):
-        return rng.integers(0, 2, shape)
-    return random_values(rng, shape, dtype, real=True)
+    return decode(random_array(rng, shape, DTYPES[dtype]))

@@ -1,9 +1,8 @@
 """What runs inside the child process: problems' data on one device."""
 
 import pickle
-import sys
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,10 @@ class Bench:
         self._machine, self._scratch = Machine(uri, threads, pooled=True), scratch
         self._latest: _Data | None = None
 
-    def prepare(self, conv: Conv, real: bool) -> None:
+    def prepare(self, conv: Conv | None, real: bool) -> None:
         """Kept on disk, for the problem's next turn, and for the child that follows a crash."""
+        if not conv:
+            return
         for kind in final_kinds(conv) if real else ["integers"]:
             if not (path := self._path(conv, kind)).exists():
                 write_atomically(path, pickle.dumps(CASES[kind](conv)))
@@ -103,7 +104,8 @@ class Bench:
         self._machine.trim()
         index = rt.ParameterIndex()
         for name, size in module.parameters.items():
-            index.add_buffer(name, constants.get(name, np.zeros(size, np.uint8)))
+            data = constants.get(name, np.zeros(size, np.uint8))
+            index.add_buffer(name, data.view(np.uint8))
         providers = [index.create_provider(PARAMETER_SCOPE)] if module.parameters else []
         return self._machine.load(module.vmfb, module.function, providers)
 
@@ -122,21 +124,8 @@ class Bench:
         return self._scratch / f"{conv.key} {kind}.case"
 
 
-def main() -> None:
-    """Answers each (method, arguments) with (succeeded, value), until the parent hangs up."""
-    parent = Connection(int(sys.argv[1]))
-    bench: Bench | None = None
-    while True:
-        try:
-            method, arguments = parent.recv()
-        except EOFError:
-            return
-        try:
-            if bench is None:
-                bench, value = Bench(*arguments), None
-            else:
-                value = getattr(bench, method)(*arguments)
-        except Exception as error:
-            parent.send((False, f"{type(error).__name__}: {error}"[:600]))
-            return
-        parent.send((True, value))
+_opened = cache(Bench)
+
+
+def serve(setup: tuple[Any, ...], method: str, *arguments: object) -> Any:
+    return getattr(_opened(*setup), method)(*arguments)

@@ -8,6 +8,7 @@ from math import prod, sqrt
 import numpy as np
 
 from tuner_service.problem import Conv, Step
+from tuner_service.problem.arrays import DTYPES
 from tuner_service.problem.dtypes import INTEGER_RANGE, is_integer
 from tuner_service.problem.reference import Array, finish, round_to, sums
 
@@ -21,24 +22,18 @@ _USUAL_PRODUCT = 4
 """The root mean square of a product of two small integers."""
 _PIXELS_PER_ROUND, _MOST_ROUNDS = 512, 16
 """A round of odd values for so many outputs leaves most windows without any."""
-_FLOATS = {"f32": "f4", "f16": "f2", "bf16": "u2"}
-_STORAGE = _FLOATS | {"i8": "i1", "u8": "u1", "i32": "i4", "i64": "i8"}
-_STORAGE |= {"f64": "f8", "i1": "u1", "i16": "i2"}  # Only whole models have these.
 
 
 def encode(values: Array, dtype: str) -> Array:
-    """As the device stores them. NumPy has no bf16, so that is its bits."""
-    if dtype == "bf16":
-        values = np.asarray(values, np.float32).view(np.uint32) >> 16
-    return np.asarray(values, _STORAGE[dtype], order="C")
+    """As the device stores them."""
+    return np.asarray(values, DTYPES.get(dtype, np.float64), order="C")
 
 
-def decode(data: Array, dtype: str) -> Array:
-    stored = data.view(_STORAGE[dtype])
-    if dtype == "bf16":
-        return (stored.astype(np.uint32) << 16).view(np.float32)
-    wide = np.float32 if dtype in EPSILON else np.promote_types(stored.dtype, np.int32)
-    return stored.astype(wide, copy=False)
+def decode(data: Array, dtype: str = "") -> Array:
+    """Widened to at least 32 bits. With `dtype`, from their bytes."""
+    stored = data.view(DTYPES[dtype]) if dtype else data
+    narrow = np.int32 if stored.dtype.kind in "biu" else np.float32
+    return stored.astype(np.promote_types(stored.dtype, narrow), copy=False)
 
 
 @dataclass(frozen=True)

@@ -13,25 +13,17 @@ from tuner_service.problem.reference import Array
 from .cases import decode, encode
 from .stopwatch import Sample, Sampler, on_the_wall, on_this_thread
 
-_ELEMENTS = {
-    "f32": "FLOAT_32",
-    "f16": "FLOAT_16",
-    "bf16": "BFLOAT_16",
-    "f64": "FLOAT_64",
-    "i1": "BOOL_8",
-    "i8": "INT_8",
-    "i16": "INT_16",
-    "u8": "UINT_8",
-    "i32": "INT_32",
-    "i64": "INT_64",
+_ELEMENTS = {"bool": "BOOL_8", "bfloat16": "BFLOAT_16"}
+_ELEMENTS |= {f"float{bits}": f"FLOAT_{bits}" for bits in (16, 32, 64)}
+# IREE takes a signless integer for any other.
+_ELEMENTS |= {
+    f"{kind}{bits}": f"INT_{bits}" for bits in (8, 16, 32, 64) for kind in ("uint", "int")
 }
+_ELEMENT_OF = {np.dtype(kind): getattr(rt.HalElementType, name) for kind, name in _ELEMENTS.items()}
+_DTYPE_OF = {int(element): dtype for dtype, element in _ELEMENT_OF.items()}
+_DTYPE_OF[int(rt.HalElementType.UINT_8)] = np.dtype("uint8")
 # Without HOST_CACHED it would be write-combined, and slow to read.
 _STAGING = ("HOST_LOCAL", "HOST_CACHED", "DEVICE_VISIBLE")
-_NUMPY = {"float32": "f32", "float16": "f16", "bfloat16": "bf16", "float64": "f64", "bool": "i1"}
-_NUMPY |= {f"{kind}{bits}": f"i{bits}" for bits in (8, 16, 32, 64) for kind in ("uint", "int")}
-_ELEMENT_OF = {np.dtype(k): getattr(rt.HalElementType, _ELEMENTS[v]) for k, v in _NUMPY.items()}
-"""IREE takes a signless integer for any other."""
-_DTYPE_OF = {int(element): dtype for dtype, element in _ELEMENT_OF.items()}
 _ALIGNMENT = 64
 """What IREE's CPU kernels assume of an argument."""
 _IN_HOST = int(rt.MemoryType.DEVICE_LOCAL | rt.MemoryType.HOST_VISIBLE)
@@ -65,18 +57,20 @@ class Machine:
         self._device.allocator.trim()
 
     def upload(self, values: Array, dtype: str) -> Any:
-        return self._copied(encode(values, dtype), getattr(rt.HalElementType, _ELEMENTS[dtype]))
+        return self._copied(encode(values, dtype))
 
     def download(self, view: Any) -> Array:
-        return decode(self._bytes_of(view), _dtype(view)).reshape(view.shape)
+        if view.element_type not in _DTYPE_OF:
+            raise InputError(f"only results of {', '.join(_ELEMENTS)} can be read back")
+        return decode(self._bytes_of(view).view(_DTYPE_OF[view.element_type])).reshape(view.shape)
 
     def argument(self, array: Array) -> Any:
         """On the CPU it is the array's own memory, if that is dense, aligned and writable."""
-        element, bits = _ELEMENT_OF[array.dtype], array.view(f"u{array.itemsize}")
+        bits = array.view(f"u{array.itemsize}")
         if self._is_host and bits.flags.carray and bits.size and not bits.ctypes.data % _ALIGNMENT:
             buffer = self._device.allocator.import_host_allocation(bits, _IN_HOST, _BORROWED)
-            return rt.HalBufferView(buffer, array.shape, element)
-        return self._copied(np.asarray(bits, order="C"), element)
+            return rt.HalBufferView(buffer, array.shape, _ELEMENT_OF[array.dtype])
+        return self._copied(array)
 
     def result(self, view: Any, declared: np.dtype[Any]) -> Array:
         """The caller's own. The view knows its type but for the sign, which `declared` gives."""
@@ -90,13 +84,13 @@ class Machine:
         array: Array = view.map().asarray(shape, dtype)
         return array.copy() if view.get_buffer().allowed_usage() & _NOT_OURS else array
 
-    def _copied(self, array: Array, element: Any) -> Any:
+    def _copied(self, array: Array) -> Any:
         return self._device.allocator.allocate_buffer_copy(
             memory_type=rt.MemoryType.DEVICE_LOCAL,
             allowed_usage=rt.BufferUsage.DEFAULT,
             device=self._device,
-            buffer=array,
-            element_type=element,
+            buffer=np.asarray(array.view(f"u{array.itemsize}"), order="C"),
+            element_type=_ELEMENT_OF[array.dtype],
         )
 
     def _bytes_of(self, view: Any) -> Array:
@@ -126,13 +120,6 @@ class Machine:
         )
         context = rt.VmContext(self._instance, modules=[*loaders, self._hal, module])
         return Program(context, module.lookup_function(function), self._stopwatch)
-
-
-def _dtype(view: Any) -> str:
-    for dtype, name in _ELEMENTS.items():
-        if view.element_type == int(getattr(rt.HalElementType, name)):
-            return dtype
-    raise InputError(f"only results of {', '.join(_ELEMENTS)} can be read back")
 
 
 class Program:

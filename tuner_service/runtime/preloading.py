@@ -37,9 +37,9 @@ class Preloaders:
             return
         runner = self._idle.get()
         try:
-            runner.start()
+            runner.prepare()
             with suppress(TunerError):
-                runner.call("load", module, timeout_s=_TIMEOUT_S)
+                runner.run("load", module, timeout_s=_TIMEOUT_S)
         except TunerError:
             self._usable = False
         finally:

@@ -4,9 +4,10 @@ import time
 from dataclasses import replace
 
 from tuner_service.problem import Conv
+from tuner_service.process.isolation import Lost
 from tuner_service.records import Module, Trial
 
-from .runner import RunError, Runner
+from .runner import Runner
 
 
 def run_trial(
@@ -16,8 +17,8 @@ def run_trial(
     started = time.monotonic()
     trial = module.trial("measured")
     try:
-        outcome = runner.call("measure", conv, module, best_us, timeout_s=timeout_s)
-    except RunError as error:
+        outcome = runner.run("measure", conv, module, best_us, timeout_s=timeout_s)
+    except Lost as error:
         trial = module.trial(error.status, str(error))
     else:
         if isinstance(outcome, str):
@@ -31,8 +32,8 @@ def verify(runner: Runner, module: Module, conv: Conv, timeout_s: float) -> floa
     """Its largest error on real-valued data."""
     runner.prepare(conv, real=True)
     try:
-        outcome: float | str = runner.call("verify", conv, module, timeout_s=timeout_s)
-    except RunError as error:
+        outcome: float | str = runner.run("verify", conv, module, timeout_s=timeout_s)
+    except Lost as error:
         return module.trial(error.status, f"on real-valued data or outliers: {error}")
     if isinstance(outcome, str):
         # Its scratch memory must not lend right values to the next one.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tuner_service.errors import TunerError
+from tuner_service.process.isolation import Lost
 from tuner_service.records import DefaultStatus, Evidence, Finalist, Module, Trial, Winner
 from tuner_service.runtime.estimate import Series, beats, is_settled
-from tuner_service.runtime.runner import RunError
 from tuner_service.runtime.timing import Ration
 
 from .evaluator import Evaluator
@@ -110,8 +110,8 @@ def _race(
         ration = Ration(baseline.call_s, limits.baseline_calls)
     arguments = evaluator.conv, modules, limits.least_s, limits.most_s, ration
     try:
-        return list(harness.run(harness.runners[0].call, "race", *arguments, timeout_s=timeout_s))
-    except RunError as error:
+        return list(harness.run(harness.runners[0].run, "race", *arguments, timeout_s=timeout_s))
+    except Lost as error:
         if len(modules) == 1:
             raise TunerError(f"the baseline failed in the final race: {error}") from None
         return None
@@ -139,7 +139,7 @@ def _launch_s(evaluator: Evaluator, module: Module, seconds: float) -> float | N
     harness.run(runner.prepare, PROBE)
     try:
         arguments = PROBE, [probe], _PROBE_S, 0, None
-        (series,) = harness.run(runner.call, "race", *arguments, timeout_s=evaluator.run_timeout_s)
-    except RunError:
+        (series,) = harness.run(runner.run, "race", *arguments, timeout_s=evaluator.run_timeout_s)
+    except Lost:
         return None
     return float(series.seconds)

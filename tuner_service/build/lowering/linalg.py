@@ -12,7 +12,7 @@ from tuner_service.compiler.emit.steps import apply_steps, convert, quantize
 from tuner_service.compiler.emit.tensors import Tensor, operands
 from tuner_service.compiler.text import affine_map, commas
 from tuner_service.graph import ops
-from tuner_service.graph.graph import FLOATS, Value, constant
+from tuner_service.graph.graph import Value
 from tuner_service.problem import Operand
 from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
@@ -97,9 +97,9 @@ def _sizes(op: ops.FromSizes, out: GraphWriter, inputs: Sequence[Tensor], result
 @write.register(ops.Pad)
 def _pad(op: ops.Pad, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
     if out.target.threads or not is_static(result.shape):
-        return _padded(out, inputs[0], op.before, op.after, op.value)
+        return out.pad(inputs[0], op.before, op.after, op.value)
     # IREE's code for GPUs can leave the inside unwritten if it fuses a padding with its neighbours.
-    return out.fence(_padded(out, out.fence(inputs[0]), op.before, op.after, op.value), "end")
+    return out.fence(out.pad(out.fence(inputs[0]), op.before, op.after, op.value), "end")
 
 
 @write.register(ops.Activation)
@@ -168,7 +168,7 @@ def _pool(op: ops.Pool, out: GraphWriter, inputs: Sequence[Tensor], result: Valu
         maximum(end - n - low, 0) for end, n, low in zip(ends, x.shape, op.before, strict=True)
     ]
     lowest = INTEGER_RANGE[x.dtype][0] if x.dtype in INTEGER_RANGE else -np.inf
-    padded = out.slice(_padded(out, x, op.before, after, lowest if is_max else 0), [0] * rank, ends)
+    padded = out.slice(out.pad(x, op.before, after, lowest if is_max else 0), [0] * rank, ends)
     sliding = [axis for axis in range(rank) if op.window[axis] > 1]
     places = [f"d{axis} * {step}" for axis, step in enumerate(op.stride)]
     for loop, axis in enumerate(sliding, rank):
@@ -307,25 +307,6 @@ def _total(out: GraphWriter, x: Tensor, axes: Sequence[int], dtype: str, divisor
         lambda total: _f32(out, "arith.divf", total, count),
     )
     return out.reshape(means, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
-
-
-def _padded(
-    out: GraphWriter, x: Tensor, low: Sequence[int], high: Sequence[int], value: float
-) -> Tensor:
-    if not any((*low, *high)):
-        return x
-    shape = tuple(map(sum, zip(low, x.shape, high, strict=True)))
-    data = constant(value, x.dtype).data
-    assert data is not None
-    # In bits, which also spell an infinity.
-    literal = f"0x{data.tobytes()[::-1].hex().upper()}" if x.dtype in FLOATS else int(value)
-    item = out.op(f"arith.constant {literal} : {x.element}")
-    result = Tensor(out.name(), shape, x.dtype)
-    head = f"{result.name} = tensor.pad {x.name} low{out.listed(low)} high{out.listed(high)}"
-    with out.region(head, f": {x.type} to {result.type}"):
-        out.line(f"^bb0({commas(f'{out.name()}: index' for _ in shape)}):")
-        out.line(f"tensor.yield {item} : {x.element}")
-    return result
 
 
 @write.register(ops.Quantize)

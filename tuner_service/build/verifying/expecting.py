@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 from tuner_service.errors import InputError
 from tuner_service.importers.onnx.shapes import bind, graphs
 from tuner_service.importers.sizes import Dims, listed
+from tuner_service.runtime.arguments import random_array
 from tuner_service.runtime.onnx_runtime import Failure
 
 from ..options import shown
@@ -124,13 +125,8 @@ def _made_up(graph: GraphProto, arguments: Sequence[_Argument], sizes: Sizes) ->
     for each in arguments:
         if each.shape is None:
             raise InputError(f"--verify: the rank of {each.name!r:.100} is not known: give --input")
-        if "f" in _TYPES[each.kind]:
-            values: Array = rng.standard_normal(each.at(sizes))
-        elif _TYPES[each.kind] == "i8":
-            values = rng.integers(0, 256, each.at(sizes))
-        else:
-            values = rng.integers(0, _rows_indexed(graph, each.name), each.at(sizes))
-        arrays.append(each.held(np.asarray(values)))
+        values = random_array(rng, each.at(sizes), each.dtype, _rows_indexed(graph, each.name))
+        arrays.append(each.held(values))
     return arrays
 
 

@@ -103,15 +103,19 @@ class TensorWriter(Writer):
         text = f"iree_tensor_ext.compute_barrier.{side} {source.name} : {source.type} ->"
         return self.tensor(text, source.shape, source.dtype)
 
-    def pad(self, source: Tensor, low: Sequence[int], high: Sequence[int]) -> Tensor:
+    def pad(
+        self, source: Tensor, low: Sequence[int], high: Sequence[int], value: float = 0
+    ) -> Tensor:
         if not any((*low, *high)):
             return source
         shape = tuple(map(sum, zip(low, source.shape, high, strict=True)))
-        zero, result = self.constant(0, source.dtype), Tensor(self.name(), shape, source.dtype)
-        head = f"{result.name} = tensor.pad {source.name} low{list(low)} high{list(high)}"
-        with self.region(head, f": {source.type} to {result.type}"):
+        item, result = self.constant(value, source.dtype), Tensor(self.name(), shape, source.dtype)
+        sides = f"low{self.listed(low)} high{self.listed(high)}"
+        with self.region(
+            f"{result.name} = tensor.pad {source.name} {sides}", f": {source.type} to {result.type}"
+        ):
             self.line(f"^bb0({commas(f'{self.name()}: index' for _ in shape)}):")
-            self.line(f"tensor.yield {zero} : {source.element}")
+            self.line(f"tensor.yield {item} : {source.element}")
         return result
 
     def slice(
