@@ -22,6 +22,8 @@ class Settings(BaseSettings):
     lease_s: float = Field(default=15.0, ge=1, le=3600)
     """A worker that is silent for this long is taken for dead."""
     max_queued: int = Field(default=100_000, ge=1)
+    cache_gb: float = Field(default=1, ge=0)
+    """Of predictions and compiled modules."""
 
     @field_validator("data_dir")
     @classmethod

@@ -28,16 +28,23 @@ def adapt(
 
 
 def stand_ins(
-    target: Target, wanted: Sequence[tuple[Conv, Sequence[Knobs]]], pins: Pins = Pins()
+    target: Target,
+    wanted: Sequence[tuple[Conv, Sequence[Knobs]]],
+    pins: Pins = Pins(),
+    child: isolation.Child | None = None,
 ) -> list[Candidate | None]:
-    """For each problem with a faulty default, its first candidate that has not failed."""
+    """For each problem, its first candidate that has not failed."""
     parts = (list(wanted[start : start + _SHARE]) for start in range(0, len(wanted), _SHARE))
-    return [each for part in parts for each in _in_child("_stand_ins", target, part, pins)]
+    return [
+        each for part in parts for each in _in_child("_stand_ins", target, part, pins, child=child)
+    ]
 
 
-def _in_child(name: str, *arguments: object) -> list[Candidate]:
-    doing = "listing the candidates"
-    return list(isolation.call(f"{__name__}:{name}", *arguments, doing=doing, timeout_s=TIMEOUT_S))
+def _in_child(
+    name: str, *arguments: object, child: isolation.Child | None = None
+) -> list[Candidate]:
+    doing, call = "listing the candidates", child.call if child else isolation.call
+    return list(call(f"{__name__}:{name}", *arguments, doing=doing, timeout_s=TIMEOUT_S))
 
 
 def _list(conv: Conv, target: Target, limit: int) -> list[Candidate]:

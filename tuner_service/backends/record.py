@@ -58,13 +58,14 @@ class BackEnd:
     generator: int
     """A version, raised when the same knobs give other code or the space gains better points."""
     operation: "Callable[[Node, Target, Knobs | None, Pins], str | None]" = lambda *_: None
-    """`Replacement.definitions` for a node that no spec replaces. None leaves it to IREE.
+    """`Replacement.definitions` of `codegen.calls.function_of`. None leaves the node to IREE.
 
-    The function takes the node's inputs, and then an index for each symbol in its shapes, in the
-    order of their names. Knobs are given only for a layer, which is refused if they do not fit.
+    Knobs are given only for a layer, which is refused if they do not fit.
     """
-    takes_any_size: bool = False
+    takes_any_size: Callable[[Target], bool] = lambda target: False
     """Whether `operation` has kernels for layers whose sizes are known only at run time."""
+    has_own_tensors: Callable[[Target], bool] = lambda target: False
+    """Whether callers pass tensors that are on its devices, and may give those for the results."""
     resources: Resources = lambda binaries, vmfb, target: {}
     describe: Callable[[Any], dict[str, Any]] = lambda dispatch: {}
     """`Space.default_config` from a `Dispatch`, which saves a compile."""

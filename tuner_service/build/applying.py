@@ -1,5 +1,6 @@
 """Compiles a model with its winners, and counts the ops that they were applied to."""
 
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,14 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner_service.backends import backend_of, make_spec
+from tuner_service.cache import file_digest, key_of
 from tuner_service.compiler import proof
-from tuner_service.compiler.inject import applying
-from tuner_service.compiler.spec import best_entries
+from tuner_service.compiler.inject import applying, definitions_of
+from tuner_service.compiler.spec import Spec, best_entries
 from tuner_service.errors import InputError, TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Fault, Target, Winner
 
 from .flags import UserFlags
+from .kept import builds
 from .mlir import Mlir
 from .report import Outcome, Status
 from .stand_ins import StandIn, exposed, faults_of, stand_ins
@@ -25,8 +28,7 @@ if TYPE_CHECKING:
     from .guesses import Guess
     from .imported.survey import ModelOp
 
-_WORTH_KEEPING = 2**16
-"""Elements of a layer's result. Memory for smaller ones is cleared in no time."""
+_PACKING_AT_LOAD = "--iree-opt-const-eval=false"
 _MOST_WEIGHT_BYTES = 24 * 2**20
 
 
@@ -99,7 +101,8 @@ def build_untuned(
     model: Mlir, target: Target, flags: UserFlags, adapters: Sequence[Entry] = ()
 ) -> Path:
     module = Path(tempfile.mkdtemp(dir=model.scratch), "untuned.vmfb")
-    model.compile([*_flags(module.parent, target, flags, [*adapters]), f"-o={module}"])
+    given = _flags(module.parent, model, target, flags, make_spec(target, adapters))
+    model.write(module, *model.build(given, module, keeping=False))
     return module
 
 
@@ -129,43 +132,61 @@ def _attempt(
     own = {**guessed, **{key: other.entries for key, other in others.items()}}
     own |= {key: winner.candidate.entries for key, winner in winners.items()}
     own = {key: applying(entries, anchored=model.planned) for key, entries in own.items()}
+    # A plan calls these kernels itself.
+    own |= {key: [] for key in served if model.planned and definitions_of(own[key])}
     needed = {
         layer: [chosen[e.stage, e.signature] for e in own.get(layer.conv.key, ())]
         for layer in counts
     }
     wanted = Counter(entry for layer in counts.elements() for entry in needed[layer])
-    folder = Path(tempfile.mkdtemp(dir=model.scratch))
-    traces = traces_of(module := folder / "tuned.vmfb")
-    failure = None
-    try:
-        adapters = [layer.adapter for layer in counts if layer.adapter and needed[layer]]
-        given = _flags(folder, target, flags, [*adapters, *fences, *wanted])
-        keeping = _keeps_memory(model, target)
-        dumps = proof.flags(traces, products=any(entry.stage == "codegen" for entry in wanted))
-        model.build([*given, *dumps], module, keeping=keeping)
-    except InputError as error:
-        failure = error  # It may be the default's, under a winner that did not match.
+    adapters = [layer.adapter for layer in counts if layer.adapter and needed[layer]]
+    spec = make_spec(target, [*adapters, *fences, *wanted])
+    module, uses = _compiled(model, spec, flags, [*wanted])
     # Which op an entry missed is not known, so each layer that shares the entry answers for it.
-    short = wanted - proof.uses([*wanted], traces)
+    short = wanted - uses
     missed = {
         layer: min(counts[layer], max((short[entry] for entry in entries), default=0))
         for layer, entries in needed.items()
     }
-    return _Attempt(failure or module, others, +Counter(missed))
+    return _Attempt(module, others, +Counter(missed))
+
+
+def _compiled(
+    model: Mlir, spec: Spec, flags: UserFlags, wanted: list[Entry]
+) -> tuple[Path | InputError, Counter[Entry]]:
+    """With the uses of the wanted entries. An error may be the default's, under one that missed."""
+    module, target = Path(tempfile.mkdtemp(dir=model.scratch), "tuned.vmfb"), spec.target
+    key = model.deferred and key_of(file_digest(model.path), spec.digest, model.deferred.digest)
+    if key and (kept := builds().get(key)):
+        gaps, counts = json.loads(kept["about.json"])
+        model.write(module, kept["module"], gaps)
+        return module, Counter(dict(zip(wanted, counts, strict=True)))
+    given, traces = _flags(module.parent, model, target, flags, spec), traces_of(module)
+    if wanted or not model.deferred:
+        given += proof.flags(traces, products=any(entry.stage == "codegen" for entry in wanted))
+    try:
+        built, gaps = model.build(given, module, keeping=_keeps_memory(model, target))
+    except InputError as error:
+        return error, proof.uses(wanted, traces)
+    uses = proof.uses(wanted, traces)
+    if key:
+        about = json.dumps([gaps, [uses[entry] for entry in wanted]])
+        builds().put(key, {"module": built, "about.json": about.encode()})
+    model.write(module, built, gaps)
+    return module, uses
 
 
 def _keeps_memory(model: Mlir, target: Target) -> bool:
-    """On a GPU any allocation is dear. On the CPU the gain is seldom worth a longer build."""
+    """On a GPU any allocation is dear. On the CPU it is not worth printing large weights."""
     backend = backend_of(target)
     if backend.pools_memory(target):
         return False
     if not backend.uses_cpu(target):
         return True
-    return model.largest >= _WORTH_KEEPING and model.path.stat().st_size <= _MOST_WEIGHT_BYTES
+    return model.planned and model.path.stat().st_size <= _MOST_WEIGHT_BYTES
 
 
-def _flags(folder: Path, target: Target, flags: UserFlags, entries: list[Entry]) -> list[str]:
-    spec = make_spec(target, entries)
+def _flags(folder: Path, model: Mlir, target: Target, flags: UserFlags, spec: Spec) -> list[str]:
     spec = spec.merged_with(flags.spec) if flags.spec else spec
-    own = spec.write(folder) if entries or flags.spec else target.flags
-    return [*own, *flags.beside(target)]
+    own = spec.write(folder) if spec.entries or flags.spec else target.flags
+    return [*own, *[_PACKING_AT_LOAD] * model.planned, *flags.beside(target)]

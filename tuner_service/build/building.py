@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import prod
 from pathlib import Path
 
 from tuner_service.backends.devices import Device
@@ -15,7 +14,7 @@ from tuner_service.importers.reading import printable
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
-from tuner_service.records import Knobs, Pins, Target
+from tuner_service.records import Candidate, Knobs, Pins, Target
 from tuner_service.records.options import Accept
 
 from .applying import build_model
@@ -102,10 +101,11 @@ class _Builder:
         guesses |= self._guesses(
             dynamic, stored, {}, "nearest" if accept == "predicted" else accept
         )
-        knobs = {key: each.candidate.knobs for key, each in (guesses | stored.winners).items()}
-        mlir, took = self.model.lowered(self.target, unfused | knobs, self._pins)
-        results = (prod(layer.conv.operands[2].shape) for layer in plan.layers)
-        mlir = replace(mlir, largest=max(results, default=0))
+        chosen = {key: Candidate(knobs) for key, knobs in unfused.items()}
+        chosen |= {key: each.candidate for key, each in (guesses | stored.winners).items()}
+        # A user's own flags may change or export the weights.
+        defer = not (self.options.flags.others or self.options.flags.spec)
+        mlir, took = self.model.lowered(self.target, chosen, self._pins, defer=defer)
         layers = [ModelOp(x.conv, product=x.product) for x in plan.layers if not x.dynamic]
         names = [printable(f"{name!r:.200}") for name in plan.left_to_iree]
         survey = Survey(layers, [], plan.functions, names, other_flops=plan.other_flops)
@@ -165,9 +165,8 @@ class _Builder:
         )
         if not bare:
             return {}
-        return guesses_for(
-            self.target, bare, accept, self._pins, stored.faults, self.listener, unfused
-        )
+        known = stored.faults, self.listener, unfused, self.model.child
+        return guesses_for(self.target, bare, accept, self._pins, *known)
 
     def _built(
         self,

@@ -1,19 +1,24 @@
 """Candidates for layers that have no winner on a target, as far as the user accepts them."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from tuner_service.backends import isolated, warn_of_missing
+from tuner_service.backends import backend_of, isolated, warn_of_missing
+from tuner_service.cache import key_of
 from tuner_service.connection import Connection, connect
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
+from tuner_service.process.isolation import Child
 from tuner_service.records import Candidate, Fault, Knobs, Pins, Target
 from tuner_service.records.options import Accept
 from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.requests import MAX_PROBLEMS, LookupRequest
 from tuner_service.schemas.winners import LookupResult, Unmeasured, WinnerView
+
+from .kept import builds
 
 _MOST_TARGETS = 4
 _ADAPTED = 16
@@ -36,6 +41,7 @@ def guesses_for(
     faults: Mapping[str, Fault],
     listener: Listener,
     unfused: Mapping[str, Knobs] = {},
+    child: Child | None = None,
 ) -> dict[str, Guess]:
     """By key. `unfused` has the knobs that won for a layer's convolution alone, on this target."""
     left = {conv.key: conv for conv in convs}
@@ -56,7 +62,7 @@ def guesses_for(
     if accept == "predicted":
         warn_of_missing(target, listener.warn)
     wanted = [conv for key, conv in left.items() if accept == "predicted" or key in unfused]
-    firsts = isolated.stand_ins(target, [(conv, failed(conv.key)) for conv in wanted], pins)
+    firsts = _predicted(target, [(conv, failed(conv.key)) for conv in wanted], pins, child)
     predicted = {conv.key: first for conv, first in zip(wanted, firsts, strict=True) if first}
     # The knobs of one family say nothing about another's.
     pipelines = {key: knobs.get("pipeline") for key, knobs in unfused.items()}
@@ -67,6 +73,19 @@ def guesses_for(
     for key, candidate in predicted.items():
         take(key, candidate, "predicted")
     return found
+
+
+def _predicted(
+    target: Target, wanted: list[tuple[Conv, Sequence[Knobs]]], pins: Pins, child: Child | None
+) -> list[Candidate | None]:
+    asked = [(conv.key, failed) for conv, failed in wanted]
+    key = key_of(target, backend_of(target).missing(target), asked, pins)
+    if kept := builds().get(key):
+        return [each and Candidate.from_json(each) for each in json.loads(kept["firsts.json"])]
+    if firsts := isolated.stand_ins(target, wanted, pins, child):
+        text = json.dumps([each and each.to_json() for each in firsts])
+        builds().put(key, {"firsts.json": text.encode()})
+    return firsts
 
 
 def _stored(

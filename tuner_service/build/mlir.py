@@ -1,5 +1,6 @@
 """A model as a file that `iree-compile` reads."""
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tuner_service.compiler.deferred import DEFERRING, Deferred, Gaps
 from tuner_service.compiler.invoke import CompileError, run_compiler
 from tuner_service.compiler.proof import ELIDED
 from tuner_service.errors import InputError
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 COMPILE_TIMEOUT_S = 6 * 3600
 _PASSES = "--iree-preprocessing-pass-pipeline"
+_HALF = "stream"
 _TRACING = "--iree-hal-dump-"
 
 
@@ -31,8 +34,7 @@ class Mlir:
     note: str = ""
     """What the user should know of how it was read."""
     planned: bool = False
-    largest: int = 0
-    """Elements of a planned model's largest layer result, at typical sizes."""
+    deferred: Deferred | None = None
 
     def compile(self, arguments: Sequence[str]) -> str:
         try:
@@ -47,20 +49,34 @@ class Mlir:
             cause = _of_a_node(str(error)) if self.from_onnx else f"it: {error}"
             raise InputError(f"{self.origin}: IREE cannot compile {cause}") from None
 
-    def build(self, flags: Sequence[str], module: Path, *, keeping: bool) -> None:
-        """With `keeping`, the module holds on to its temporary memory from call to call.
+    def build(self, flags: Sequence[str], module: Path, *, keeping: bool) -> tuple[bytes, Gaps]:
+        """The module without the deferred weights, for `write`.
 
-        That compiles in halves, with the weights as text between: IREE's bytecode loses them there.
+        With `keeping`, it holds on to its temporary memory from call to call. That compiles in
+        halves, with any weights as text between: IREE's bytecode loses them there.
         """
-        if not keeping:
-            self.compile([*flags, f"-o={module}"])
-            return
-        from tuner_service.compiler.transients import PHASE, keep_transients
+        source, pools, flags = self, [], [*flags, *(DEFERRING if self.deferred else ())]
+        if keeping or self.deferred:
+            half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
+            self.compile([*whole, f"--compile-to={_HALF}", f"-o={half}"])
+            if keeping:
+                from tuner_service.compiler.transients import keep_transients
 
-        half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
-        self.compile([*whole, f"--compile-to={PHASE}", f"-o={half}"])
-        keep_transients(half)
-        replace(self, path=half).compile([*flags, f"--compile-from={PHASE}", f"-o={module}"])
+                keep_transients(half)
+            if self.deferred:
+                text, pools = self.deferred.restored(half.read_text())
+                half.write_text(text)
+            source, flags = replace(self, path=half), [*flags, f"--compile-from={_HALF}"]
+        source.compile([*flags, f"-o={module}"])
+        built = module.read_bytes()
+        built, gaps = self.deferred.cut(built, pools) if self.deferred else (built, [])
+        # Its debug information names that folder, and on a GPU no flag strips that.
+        folder = os.fsencode(module.parent)
+        return built.replace(folder, b"_" * len(folder)), gaps
+
+    def write(self, module: Path, built: bytes, gaps: Gaps) -> None:
+        with module.open("wb") as file:
+            file.writelines(self.deferred.filled(built, gaps) if self.deferred else [built])
 
     def preprocessed(self, flags: Sequence[str], phase: str = "preprocessing") -> str:
         """At the phase where a preprocessing spec meets it, without its weights."""

@@ -3,21 +3,23 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from tuner_service.backends import backend_of
+from tuner_service.compiler.deferred import Deferred
 from tuner_service.errors import InputError, TunerError
 from tuner_service.graph.plan import Plan
-from tuner_service.graph.unsupported import Unsupported
+from tuner_service.graph.unsupported import Unplannable, Unsupported
 from tuner_service.importers.sizes import Dims, combinations, listed
 from tuner_service.listener import Listener
-from tuner_service.process import isolation
-from tuner_service.records import Knobs, Pins, Target
+from tuner_service.process.isolation import Child
+from tuner_service.records import Candidate, Pins, Target
+from tuner_service.runtime.manifest import Manifest
 
 from .dynamic.choosing import Choices, at_sizes
 from .mlir import Mlir
@@ -60,6 +62,8 @@ class Model:
     weights: bool
     """Without them, its layers can be listed but it cannot be built."""
     listener: Listener
+    child: Child
+    """It runs one step after another, so ONNX and IREE are imported once."""
     functions: list[_Function] = field(default_factory=list)
     """The parts of `plan`."""
 
@@ -93,36 +97,48 @@ class Model:
         )
 
     def plan_for(self, target: Target | None) -> Plan | None:
-        """A target whose kernels need fixed sizes gets a lone dynamic batch as if 1 were listed."""
-        if not self.plan or self.plan.is_static or not target or backend_of(target).takes_any_size:
+        """On a GPU, whose best kernels need fixed sizes, a lone dynamic batch is listed as 1."""
+        if not self.plan or self.plan.is_static or not target or target.threads:
             return self.plan
         name, *others = self._axes or [""]
         is_batch = "batch" in name.lower() or any(axis == 0 for _, axis in self._axes.get(name, ()))
-        if others or self._choices or not is_batch:
-            self.listener.note(f"{self.path}: is taken op by op: it has dynamic shapes")
-            return None
-        self._lists = {name: [1]}
-        del self.plan, self._choices
-        return self.plan_for(target)
+        if is_batch and not (others or self._choices):
+            self._lists = {name: [1]}
+            del self.plan, self._choices
+            return self.plan_for(target)
+        if backend_of(target).takes_any_size(target):
+            return self.plan
+        self.listener.note(f"{self.path}: is taken op by op: it has dynamic shapes")
+        return None
 
     def lowered(
-        self, target: Target, knobs: Mapping[str, Knobs], pins: Pins
+        self, target: Target, chosen: Mapping[str, Candidate], pins: Pins, *, defer: bool = False
     ) -> tuple[Mlir, set[str]]:
-        """`knobs` are for layers with run-time sizes. Also gives the keys that got them."""
-        took: set[str] = set()
+        """Also gives the keys whose chosen knobs serve at run-time sizes."""
 
-        def written(function: _Function) -> Mlir:
-            mlir = replace(self._new_mlir(), planned=True)
-            arguments = function.graph, mlir.path, target, knobs, pins
-            took.update(self._in_child("lowering.module:write_file", "lowering", *arguments))
-            return mlir
+        def written(functions: list[_Function]) -> tuple[list[Mlir], set[str]]:
+            parts = {function.graph: self._new_mlir() for function in functions}
+            deferred = Deferred(self._new_mlir().path.with_name("weights")) if defer else None
+            files = {graph: part.path for graph, part in parts.items()}
+            arguments = files, target, chosen, pins, deferred
+            took, deferred = self._in_child("lowering.module:write_files", "lowering", *arguments)
+            return [replace(x, planned=True, deferred=deferred) for x in parts.values()], took
 
-        parts = list(map(written, self.functions))
-        if self._choices and backend_of(target).takes_any_size:
-            return self._joined(
-                parts, written(self._planned(self._fixed, self._choices.sizes[-1]))
-            ), took
+        if self._choices and backend_of(target).takes_any_size(target):
+            try:
+                general = self._planned(self._fixed, self._choices.sizes[-1])
+                (*parts, last), took = written([*self.functions, general])
+                return self._joined(parts, last), took
+            except Unplannable:
+                if target.threads:
+                    raise
+        parts, took = written(self.functions)
         return self._with_imported(parts), took
+
+    def manifest(self, target: Target, flags: Sequence[str]) -> Manifest:
+        arguments = self.path, dict(self.dims), target, flags
+        found: Manifest = self._in_child("signatures:manifest_of", "reading", *arguments)
+        return found
 
     @cached_property
     def imported(self) -> Mlir:
@@ -141,7 +157,7 @@ class Model:
     @cached_property
     def _axes(self) -> dict[str, list[tuple[int, int]]]:
         function = "tuner_service.graph.onnx.files:dynamic_axes"
-        return dict(isolation.call(function, self.path, self._fixed, doing=f"reading {self.path}"))
+        return dict(self.child.call(function, self.path, self._fixed, doing=f"reading {self.path}"))
 
     @cached_property
     def _choices(self) -> Choices | None:
@@ -152,7 +168,7 @@ class Model:
     def _planned(self, sizes: dict[str, int], typical: Mapping[str, int] = {}) -> _Function:
         graph = self._new_mlir().path.with_name("graph")
         arguments = self.path, sizes, typical, graph if self.weights else None
-        plan = isolation.call(
+        plan = self.child.call(
             "tuner_service.graph.planning:plan_file", *arguments, doing="planning it"
         )
         return _Function(sizes, plan, graph)
@@ -181,7 +197,9 @@ class Model:
         return Mlir(self.path, path, self.scratch, kind_of(self.path) == "onnx")
 
     def _in_child(self, function: str, doing: str, *arguments: object) -> Any:
-        return isolation.call(f"{__package__}.{function}", *arguments, doing=f"{doing} {self.path}")
+        return self.child.call(
+            f"{__package__}.{function}", *arguments, doing=f"{doing} {self.path}"
+        )
 
 
 def _note(symbols: list[str]) -> str:
@@ -195,5 +213,6 @@ def open_model(
     if not kind_of(path):
         cause = "is neither an ONNX model nor MLIR" if path.is_file() else "no such file"
         raise InputError(f"{path}: {cause}")
-    with tempfile.TemporaryDirectory(prefix="tuner-model-") as folder:
-        yield Model(path, dims, Path(folder), weights, listener or Listener())
+    with tempfile.TemporaryDirectory(prefix="tuner-model-") as folder, closing(Child()) as child:
+        child.start()
+        yield Model(path, dims, Path(folder), weights, listener or Listener(), child)

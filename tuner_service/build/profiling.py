@@ -16,7 +16,7 @@ from .dispatch_names import submissions
 from .dynamic.choosing import AT
 from .report import Part, Profile
 
-_KERNEL_PREFIX = re.compile(r"^((tuned|between)_[0-9a-f]+|.*_dispatch_\d+)_")
+_KERNEL_PREFIX = re.compile(r"^((tuned|kernel)_[0-9a-f]+|.*_dispatch_\d+)_")
 
 
 def profile_build(built: Built, device: Device) -> list[Profile]:

@@ -20,7 +20,7 @@ _KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
 def manifest_of(model: Path, dims: Dims, target: Target, flags: Sequence[str]) -> Manifest:
-    """Only for a file that has compiled, since native code reads it in this process."""
+    """It runs in a child."""
     fixed = _fixed(dims)
     found = _of_onnx(model, fixed) if kind_of(model) == "onnx" else _of_mlir(model, fixed)
     functions = {name: each if _KEEP_F64 in flags else _demoted(each) for name, each in found}

@@ -5,7 +5,8 @@ executables that it dispatches. All their symbols start with `$marker`.
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import starmap
@@ -100,12 +101,13 @@ class Replacement(ConvWriter):
         self._executables: dict[str, dict[str, Kernel]] = {MARKER: {}}
 
     @contextmanager
-    def function(self, arguments: Sequence[Tensor], result: Tensor) -> Iterator[None]:
+    def function(
+        self, arguments: Sequence[Tensor], result: Tensor, sizes: Iterable[int] = ()
+    ) -> Iterator[None]:
         """Only the type of `result` counts. The body ends with `give`.
 
-        An index follows for each unknown in the shapes, in the order of their names.
+        An index follows for each unknown in `sizes`, in the order of their names.
         """
-        sizes = (size for each in (*arguments, result) for size in each.shape)
         self.sizes = {atom.name: f"%{atom.name}" for atom in sorted(unknowns(sizes))}
         declared = [f"{each.name}: {each.type}" for each in arguments]
         declared += (f"{name}: index" for name in self.sizes.values())
@@ -153,13 +155,11 @@ class Replacement(ConvWriter):
         types = commas([*map(self.sized, inputs), *["index"] * len(sizes)])
         text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"
         result = Tensor(self.name(), tuple(shape), dtype)
-        if into:
-            self.line(f"{result.name} = {text} {into.name} as {self.sized(result)}")
-        elif scratch:
-            results = f"({self.sized(result)}, tensor<{scratch}xi32>)"
-            self.line(f"{result.name}, {self.name()} = {text} {results}")
+        given = f"{into.name} as {self.sized(result)}" if into else self.sized(result)
+        if scratch:
+            self.line(f"{result.name}, {self.name()} = {text} ({given}, tensor<{scratch}xi32>)")
         else:
-            self.line(f"{result.name} = {text} {self.sized(result)}")
+            self.line(f"{result.name} = {text} {given}")
         return result
 
     def ballast(self, words: int) -> Tensor:
@@ -222,3 +222,12 @@ def arguments_of(conv: Conv) -> list[Tensor]:
 def result_of(conv: Conv) -> Tensor:
     result = simplest(conv).operands[2]
     return Tensor("%result", result.shape, result.dtype)
+
+
+def definitions_of(entries: Sequence[Entry]) -> str | None:
+    """Those of a candidate's whole entry."""
+    for entry in filter(is_whole, entries):
+        for text in re.findall(r'transform\.param\.constant (".*") ->', entry.config):
+            if CALL in text:
+                return f"{json.loads(text)}\n"
+    return None

@@ -10,12 +10,11 @@ from iree.compiler import ir
 
 from .reading import ancestor, attribute, parse, producer, walk
 
-PHASE = "stream"
 _MEMORY, _MOMENT = "!stream.resource<transient>", "!stream.timepoint"
 
 
 def keep_transients(path: Path) -> None:
-    """Rewrites a module at `PHASE`."""
+    """Rewrites a module at the phase `stream`."""
     module = parse(path.read_text())
     functions = [op.operation for op in module.body if op.operation.name == "util.func"]
     ends = [op for each in functions for op in walk(each) if op.name == "stream.resource.dealloca"]

@@ -4,19 +4,27 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tuner_service.problem.arrays import DTYPES as DTYPES
-from tuner_service.problem.sizes import is_static, value_at
+from tuner_service.problem.sizes import Size, is_static, value_at
 
-from .ops import Axes, Effect, Elementwise, Op, Reshape, Transpose, pick
+from .ops import Axes, Effect, Elementwise, Layer, Op, Reshape, Transpose, pick
 
 Array = NDArray[Any]
 FLOATS = ("f32", "f16", "bf16")
 _NAMES = {kind: name for name, kind in DTYPES.items()}
+
+
+class Rows(NamedTuple):
+    """A tensor that lies in a wider one: `width` elements of each row, from `offset` on."""
+
+    width: int
+    pitch: int
+    offset: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,31 @@ class Value:
     dtype: str
     data: Array | None = field(default=None, repr=False)
     """Of a constant, which no node gives."""
+    rows: Rows | None = None
+    """Only as a back end's kernel sees it. `width` is the product of its last few sizes."""
+
+    @property
+    def strides(self) -> list[int]:
+        dense = [prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        if not self.rows:
+            return dense
+        width, pitch, _ = self.rows
+        outer = len(dense) - dense[::-1].index(width)
+        return [prod(self.shape[axis + 1 : outer]) * pitch for axis in range(outer)] + dense[outer:]
+
+    @property
+    def has_whole_rows(self) -> bool:
+        inner = (prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return not self.rows or self.rows.width in inner
+
+    @property
+    def offset(self) -> int:
+        return self.rows.offset if self.rows else 0
+
+    @property
+    def stored(self) -> tuple[int, ...]:
+        """The shape of the tensor that holds it."""
+        return (self.size // self.rows.width, self.rows.pitch) if self.rows else self.shape
 
     @property
     def size(self) -> int:
@@ -54,6 +87,15 @@ class Node:
     def output(self) -> Value:
         (only,) = self.outputs
         return only
+
+    @property
+    def sizes(self) -> list[int]:
+        """All that a kernel may need to be told at run time."""
+        values = *self.inputs, *self.outputs
+        lists = [*(value.shape for value in values), *(value.rows or () for value in values)]
+        lists += [each for each in vars(self.op).values() if type(each) is tuple]
+        lists += [self.op.run_time] if isinstance(self.op, Layer) else []
+        return [size for each in lists for size in each if isinstance(size, Size)]
 
 
 @dataclass(frozen=True)

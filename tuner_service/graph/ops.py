@@ -115,6 +115,11 @@ class Layer(Op):
     """If some are known only at run time. `conv` then has typical ones."""
 
     @property
+    def run_time(self) -> Sizes:
+        batch, inputs, outputs = self.extents or (1, (), ())
+        return batch, *inputs, *outputs
+
+    @property
     def actual(self) -> Description:
         """`conv` with the sizes that it runs at."""
         if not self.extents:
@@ -307,3 +312,16 @@ class Dequantize(Pointwise):
 
     scale: float
     zero: int
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """From one type of float to another."""
+
+
+@dataclass(frozen=True)
+class Chain(Pointwise):
+    """Pointwise ops in one pass. An operand's number is an input's, and after those a link's."""
+
+    links: tuple[tuple[Op, Sizes, str], ...]
+    """Each op, its operands and its result's type. The last gives the chain's result."""

@@ -14,7 +14,7 @@ from tuner_service.process.cores import physical_cores
 
 from .drivers import without_places
 from .machine import Machine
-from .manifest import Manifest, reflected
+from .manifest import INTO, Manifest, reflected
 from .requirements import driver_for
 from .signature import Signature
 
@@ -89,7 +89,9 @@ def _place(driver: str | None, manifest: Manifest, asked: str | None) -> tuple[s
 def _entry_point(
     module: rt.VmModule, manifest: Manifest, asked: str | None
 ) -> tuple[str, Signature]:
-    exported = [x for x in module.function_names if x != "__init" and not x.endswith("$async")]
+    exported = [
+        x for x in module.function_names if x != "__init" and not x.endswith(("$async", INTO))
+    ]
     names = list(manifest.functions) or exported
     name = asked if asked is not None else names[0] if len(names) == 1 else "main"
     if name not in (*names, *exported):

@@ -14,6 +14,8 @@ from tuner_service.errors import InputError
 
 from .signature import Signature, TensorInfo
 
+INTO = "$into"
+"""Ends the name of a function's twin, which also takes the memory for its results."""
 _FILE, _VERSION = "tuner.json", 1
 _TENSOR = re.compile(r"tensor<(?P<sizes>(?:[\d?]+x)*)(?P<element>\w+)>")
 _TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[(?P<sizes>[\d?,]*)\],(?P<element>\w+)>")

@@ -1,9 +1,11 @@
 """The options of one `torch.compile`, and the building of its graphs."""
 
+import json
 import logging
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +17,7 @@ from tuner_service.backends import backend_of
 from tuner_service.backends.devices import attach
 from tuner_service.build.flags import UserFlags
 from tuner_service.build.winners import Stored, stored_for
+from tuner_service.cache import Cache, key_of
 from tuner_service.errors import InputError, TunerError
 from tuner_service.graph.plan import PlannedLayer
 from tuner_service.listener import Listener
@@ -25,12 +28,24 @@ from tuner_service.runtime.model import Model
 from tuner_service.schemas.requests import Request, validated
 from tuner_service.settings import load_settings
 
-from .cache import Cache, Kept
 from .exporting import export
-from .keys import digest, files_key
+from .keys import files_key
 from .layouts import Layout
 
 _log = logging.getLogger(__package__)
+
+
+@dataclass(frozen=True)
+class Kept:
+    module: bytes
+    condition: str
+    """On the inputs' sizes."""
+    results: list[list[list[int]]]
+    """Each one's `packing`."""
+    problems: list[dict[str, Any]]
+    """Those whose winners it would use."""
+    winners: str
+    """A digest of what was stored for them."""
 
 
 class _Options(Request):
@@ -73,14 +88,17 @@ class Builder:
 
     def kept(self, key: str) -> Kept | None:
         """An earlier build, unless its layers' winners have changed since."""
-        kept = self._cache.get(digest(key, self._key))
-        if kept and kept.winners == _digest_of(self._stored(map(parse_problem, kept.problems))):
-            return kept
-        return None
+        if not (parts := self._cache.get(key_of(key, self._key))):
+            return None
+        kept = Kept(parts["module.vmfb"], **json.loads(parts["about.json"]))
+        stored = self._stored(map(parse_problem, kept.problems))
+        return kept if kept.winners == _digest_of(stored) else None
 
     def keep(self, key: str, kept: Kept) -> None:
         if kept.winners:
-            self._cache.put(digest(key, self._key), kept)
+            about = json.dumps({name: x for name, x in vars(kept).items() if name != "module"})
+            parts = {"module.vmfb": kept.module, "about.json": about.encode()}
+            self._cache.put(key_of(key, self._key), parts)
 
     def load(self, kept: Kept) -> Model:
         return load_bytes(kept.module, self._uri)
@@ -135,4 +153,4 @@ class Builder:
 
 def _digest_of(stored: Stored) -> str:
     winners = [(key, winner.candidate) for key, winner in sorted(stored.winners.items())]
-    return digest(winners, sorted(stored.faults.items()))
+    return key_of(winners, sorted(stored.faults.items()))

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch._dynamo.utils import get_static_address_type
 from torch.fx import GraphModule, Node
 
+from tuner_service.cache import key_of
 from tuner_service.errors import InputError, TunerError
 
-from .building import Builder
-from .cache import Kept
-from .keys import digest, graph_key
+from .building import Builder, Kept
+from .keys import graph_key
 from .layouts import Layout
 from .running import Built
 from .symbols import Symbols, holds
@@ -169,7 +169,7 @@ class Graph:
         if key := graph_key(self._graph, fixed):
             # An export may hold for only some sizes, and the next one must not replace it.
             turn = sum(bool(each.symbols) for each in self._builds)
-            key = digest(key, [layout.form for layout in layouts], read, turn)
+            key = key_of(key, [layout.form for layout in layouts], read, turn)
         inputs = [arguments[place] for place in self._inputs]
         if key and (kept := builder.kept(key)) and holds(kept.condition, inputs):
             with suppress(TunerError, RuntimeError):

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,13 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-import tuner_service
+from tuner_service.cache import file_digest, key_of
 
 from .layouts import Layout
 
-_LIBRARIES = "torch", "onnx", "onnxscript", "numpy", "iree-base-compiler", "iree-base-runtime"
+_LIBRARIES = "torch", "onnx", "onnxscript", "numpy", "iree-base-runtime"
 _KNOWN_CODE = "torch", "_operator", "operator", "math", "builtins"
 """The packages whose functions a graph may call by name. Any other may change unseen."""
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
 
 
 def graph_key(graph: GraphModule, fixed: Mapping[int, Any]) -> str | None:
@@ -36,13 +31,15 @@ def graph_key(graph: GraphModule, fixed: Mapping[int, Any]) -> str | None:
     autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     calls = list(map(_callee, graph.graph.nodes))
     modes = autocast, torch.get_default_dtype()
-    return digest(_release(), graph.code, calls, list(fixed), values, modes)
+    return key_of(
+        list(map(metadata.version, _LIBRARIES)), graph.code, calls, list(fixed), values, modes
+    )
 
 
 def files_key(flags: Iterable[str]) -> list[str]:
     """The contents of the files that flags name, as in --flag=FILE@ENTRY and @FILE."""
     words = (word for flag in flags for word in flag.replace("@", "=").split("="))
-    return [_of_file(Path(word)) for word in words if len(word) < 256 and Path(word).is_file()]
+    return [file_digest(Path(word)) for word in words if len(word) < 256 and Path(word).is_file()]
 
 
 def _is_known(graph: GraphModule, node: Node) -> bool:
@@ -65,15 +62,3 @@ def _of_tensor(tensor: Tensor) -> tuple[Layout, str]:
     values = layout.in_memory_order(tensor.detach()).contiguous().reshape(-1)
     data = values.as_strided(values.shape, (1,)).view(torch.uint8)
     return layout, hashlib.sha256(data.numpy().data).hexdigest()
-
-
-def _of_file(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-@cache
-def _release() -> str:
-    """By our source itself, since a checkout's version number does not move."""
-    files = sorted(Path(tuner_service.__file__).parent.rglob("*"))
-    sources = (file for file in files if file.suffix in (".py", ".cu", ".cuh"))
-    return digest(list(map(metadata.version, _LIBRARIES)), list(map(_of_file, sources)))

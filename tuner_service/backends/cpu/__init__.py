@@ -24,11 +24,11 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
 def _operation(node: "Node", target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
     from tuner_service.graph.ops import Layer
 
-    from .channels_last.space import at_run_time_sizes
+    from .channels_last.space import refitted
     from .operations import definitions
 
     if isinstance(node.op, Layer):
-        return at_run_time_sizes(node.op, target, knobs, pins)
+        return refitted(node, node.op, target, knobs, pins)
     return definitions(node, target)
 
 
@@ -43,7 +43,7 @@ CPU = BackEnd(
     space=_space,
     generator=3,
     operation=_operation,
-    takes_any_size=True,
+    takes_any_size=lambda target: True,
     describe=lambda dispatch: describe(dispatch.default_lowering, dispatch.default_translation),
     pools_memory=lambda target: target.threads != 1,
     on_device=on_device,

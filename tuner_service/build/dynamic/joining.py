@@ -19,8 +19,9 @@ def join(modules: Sequence[Path], target: Path, choices: Choices) -> None:
     # Within one context equal weights are one attribute, which IREE then stores once.
     with ir.Context(), ir.Location.unknown():
         whole, *others = parsed = [ir.Module.parse(each.read_bytes()) for each in modules]
-        (entry,) = entry_points(whole)
-        name = name_of(entry)
+        shared = set.intersection(*({*map(name_of, entry_points(each))} for each in parsed))
+        entries = {name_of(op): op for op in entry_points(whole) if name_of(op) in shared}
+        name = min(entries, key=len)
         for place, module in enumerate(parsed):
             symbols = [op.operation for op in module.body.operations if "sym_name" in op.attributes]
             for op in symbols:
@@ -29,7 +30,8 @@ def join(modules: Sequence[Path], target: Path, choices: Choices) -> None:
                 hide(op, renamed, name if place < len(choices.sizes) else None)
         for op in (op for module in others for op in list(module.body.operations)):
             whole.body.append(op)
-        add_entry_point(whole, name, entry, choices)
+        for each, entry in entries.items():
+            add_entry_point(whole, each, entry, choices)
         save(whole, target)
 
 

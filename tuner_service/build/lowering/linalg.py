@@ -120,6 +120,11 @@ def _elementwise(
     return pointwise(out, inputs, result, lambda *items: _f32(out, name, *items))
 
 
+@write.register(ops.Cast)
+def _cast(op: ops.Cast, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
+    return pointwise(out, inputs, result, lambda item: item)
+
+
 @write.register(ops.Mean)
 def _mean(op: ops.Mean, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
     return _average(out, inputs[0], op.axes, result.dtype)

@@ -1,6 +1,5 @@
 """Planned graphs as one MLIR module that holds its weights."""
 
-import hashlib
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,90 +10,87 @@ import numpy as np
 from iree.compiler import ir
 
 from tuner_service.backends import backend_of
+from tuner_service.compiler.deferred import Deferred
 from tuner_service.compiler.emit.tensors import Tensor
-from tuner_service.compiler.inject import CALL
-from tuner_service.compiler.text import MARKER, commas, quoted, shaped
-from tuner_service.graph.graph import Graph, Node, Value
-from tuner_service.graph.ops import Effect, Extents, Foreign, Layer, Op, ReadSize, Require
+from tuner_service.compiler.text import commas, quoted, shaped
+from tuner_service.graph.graph import DTYPES, Graph, Node, Value
+from tuner_service.graph.ops import Attention, Cast, Effect, Foreign, Layer, ReadSize, Require
+from tuner_service.graph.passes.chains import chained
 from tuner_service.graph.reading import alone
 from tuner_service.graph.unsupported import Unplannable
-from tuner_service.problem import sizes
-from tuner_service.problem.sizes import Size
-from tuner_service.records import Knobs, Pins, Target
+from tuner_service.problem.sizes import unknowns
+from tuner_service.records import Candidate, Pins, Target
 
+from ..dynamic.choosing import VIEW
 from ..imported.torch_ops import rewrite_ops
 from . import sequences  # noqa: F401  It registers its ops with `write`.
+from .calls import Calls
+from .entry import Entries, result_memory
 from .linalg import write
+from .placing import Placing
 from .weights import GraphWriter
 
-_ONNX = "torch.onnx_meta.opset_version = 17 : si64"
-"""Has IREE take the module as ONNX, and give it the entry points of an ONNX model."""
+_ONNX = "attributes {torch.onnx_meta.opset_version = 17 : si64}"
+"""Has IREE lower the ONNX nodes that are left."""
 
 
-def write_file(
-    stored: Path, mlir: Path, target: Target, knobs: Mapping[str, Knobs], pins: Pins
-) -> set[str]:
-    """The entry point of a child, for a graph that `plan_file` has stored.
+def write_files(
+    files: Mapping[Path, Path],
+    target: Target,
+    chosen: Mapping[str, Candidate],
+    pins: Pins,
+    deferred: Deferred | None,
+) -> tuple[set[str], Deferred | None]:
+    """The entry point of a child: for each graph that `plan_file` has stored, its MLIR.
 
-    `knobs` are by key, for layers with run-time sizes. Returns the keys that got theirs.
+    Returns the keys whose chosen knobs serve at run-time sizes, and what it has deferred.
     """
-    with stored.open("rb") as file:
-        graph, out = pickle.load(file), ModuleWriter(target, knobs, pins)
-    out.function(graph, symbol := "planned" if graph.name == "plan" else "plan")
-    out.entry(graph, symbol)
-    with mlir.open("wb") as file:
-        out.module(ir.Context()).operation.write_bytecode(file)
-    return out.took_knobs
+    refitted: set[str] = set()
+    for stored, mlir in files.items():
+        with stored.open("rb") as file:
+            graph, out = pickle.load(file), ModuleWriter(target, chosen, pins, deferred)
+        out.model(graph)
+        with mlir.open("wb") as file:
+            out.module(ir.Context()).operation.write_bytecode(file)
+        refitted |= out.calls.refitted
+    return refitted, deferred
 
 
 class ModuleWriter(GraphWriter):
-    def __init__(self, target: Target, knobs: Mapping[str, Knobs], pins: Pins) -> None:
-        super().__init__(target)
-        self._knobs, self._pins = knobs, pins
-        self.took_knobs: set[str] = set()
-        self._kernels: dict[object, str | None] = {}
+    def __init__(
+        self,
+        target: Target,
+        chosen: Mapping[str, Candidate],
+        pins: Pins,
+        deferred: Deferred | None = None,
+    ) -> None:
+        """`chosen` are the layers' winners or predictions, by key."""
+        super().__init__(target, deferred)
+        self.calls, self._backend = Calls(self, chosen, pins), backend_of(target)
+        self._tensors: dict[Value, Tensor] = {}
         self._foreign: dict[str, Node] = {}
         self._node_names: dict[int, str] = {}
         """By line, from 1."""
 
-    def function(self, graph: Graph, symbol: str) -> None:
-        """A private one, on builtin tensors."""
-        tensors = {value: _tensor(self.name(), value) for value in graph.inputs}
-
-        def given(values: Sequence[Value]) -> list[Tensor]:
-            return [tensors.get(value) or self.load(value) for value in values]
-
-        declared = commas(f"{each.name}: {each.type}" for each in tensors.values())
-        head = f"func.func private @{symbol}({declared}) -> ({_types(graph.outputs)})"
-        with self.region(f"{head} attributes {{{_ONNX}}}"):
-            for node in graph.nodes:
-                first = len(self._lines) + 1
-                if isinstance(node.op, Effect):
-                    self._effect(node.op, given(node.inputs))
-                    continue
-                if isinstance(node.op, Foreign):
-                    results = self._call_foreign(node, given(_variables(node)))
-                else:
-                    results = [self._lower(node, given(node.inputs))]
-                tensors.update(zip(node.outputs, results, strict=True))
-                name = (isinstance(node.op, Layer) and node.op.conv.name) or node.name
-                self._node_names |= dict.fromkeys(range(first, len(self._lines) + 1), name)
-            self._return([each.name for each in given(graph.outputs)], _types(graph.outputs))
-
-    def entry(self, graph: Graph, symbol: str) -> None:
-        """The model's own function, which calls that one."""
-        names = [self.name() for _ in graph.inputs]
-        declared = commas(f"{n}: {_torch(v)}" for n, v in zip(names, graph.inputs, strict=True))
-        types = commas(map(_torch, graph.outputs))
-        head = f"func.func @{quoted(graph.name)}({declared}) -> ({types})"
-        with self.region(f"{head} attributes {{{_ONNX}}}"):
-            inputs = [each.name for each in map(self._from_torch, names, graph.inputs)]
-            results = self._call(symbol, inputs, _signature(graph), len(graph.outputs))
-            self._return(list(map(self._to_torch, results, graph.outputs)), types)
+    def model(self, graph: Graph) -> None:
+        """A private function on tensors, and the entry points that call it."""
+        symbol = "planned" if graph.name == "plan" else "plan"
+        takes_results = self._backend.has_own_tensors(self.target)
+        given = {f"%out{i}": value for i, value in enumerate(graph.outputs) if takes_results}
+        self._tensors = {value: _tensor(self.name(), value) for value in graph.inputs}
+        declared = [f"{each.name}: {each.type}" for each in self._tensors.values()]
+        declared += (f"{name}: {VIEW}" for name in given)
+        graph = chained(graph, self.calls.takes)
+        is_onnx = any(isinstance(node.op, Foreign) for node in graph.nodes)
+        head = f"func.func private @{symbol}({commas(declared)}) -> ({_types(graph.outputs)})"
+        with self.region(f"{head} {_ONNX * is_onnx}"):
+            self._body(graph, given)
+        self.lines(Entries(graph.name, graph.inputs, graph.outputs, takes_results).write(symbol))
 
     def module(self, context: Any) -> Any:
         """The weights go in as they lie in memory, and never as text."""
-        module = ir.Module.parse(self.text + "".join(self._symbols), context)
+        text = "".join([*self._globals, self.text, *self._symbols.values()])
+        module = ir.Module.parse(text, context)
         symbols = ir.SymbolTable(module.operation)
         with context, ir.Location.unknown():
             self._name_ops(module)
@@ -106,9 +102,42 @@ class ModuleWriter(GraphWriter):
         for symbol, node in self._foreign.items():
             symbols.erase(symbols[symbol])
             _import(node, symbol, module)
-        rewrite_ops(module.operation)
+        if self._foreign:
+            rewrite_ops(module.operation)
         module.operation.verify()
         return module
+
+    def _body(self, graph: Graph, given: Mapping[str, Value]) -> None:
+        placing, memory = Placing(graph, self.calls.takes), dict[str, str]()
+
+        def find_memory() -> None:
+            """As soon as a result's size is known, so that it does not part the dispatches."""
+            for name, value in given.items():
+                if name not in memory and all(x.name in self.sizes for x in unknowns(value.shape)):
+                    memory[name] = result_memory(self, name, value, DTYPES[value.dtype].itemsize)
+
+        for node in placing.nodes:
+            find_memory()
+            first = len(self._lines) + 1
+            if isinstance(node.op, Effect):
+                self._effect(node.op, list(map(self._given, node.inputs)))
+            elif isinstance(node.op, Foreign):
+                self._tensors.update(zip(node.outputs, self._call_foreign(node), strict=True))
+            else:
+                self._lower(node, placing)
+            name = (isinstance(node.op, Layer) and node.op.conv.name) or node.name
+            self._node_names |= dict.fromkeys(range(first, len(self._lines) + 1), name)
+        find_memory()
+        names = [each.name for each in map(self._given, graph.outputs)]
+        for i, (name, value) in enumerate(given.items()):
+            kind = self.sized(_tensor("", value))
+            names[i] = self.op(
+                f"hal.tensor.alias {names[i]} : {kind} to {memory[name]} : !hal.buffer"
+            )
+        self.line(f"return {commas(names)} : {_types(graph.outputs)}")
+
+    def _given(self, value: Value) -> Tensor:
+        return self.reshape(self._tensors.get(value) or self.load(value), value.shape)
 
     def _effect(self, op: Effect, inputs: Sequence[Tensor]) -> None:
         if isinstance(op, Require):
@@ -123,82 +152,51 @@ class ModuleWriter(GraphWriter):
             cast = "arith.index_castui" if x.dtype in ("i1", "u8") else "arith.index_cast"
             self.sizes[op.unknown] = self.op(f"{cast} {item} : {x.element} to index")
 
-    def _lower(self, node: Node, inputs: Sequence[Tensor]) -> Tensor:
-        """As a call of the back end's own kernel, if it has one, and otherwise as linalg.
+    def _lower(self, node: Node, placing: Placing) -> None:
+        """As a call of the back end's own kernel, if it has one, and otherwise as linalg."""
+        own, tensors = placing.placed(node), self._tensors
+        if not self.calls.takes(own):
+            tensors[node.output] = self._otherwise(node, list(map(self._given, node.inputs)))
+            return
+        *read, written = (placing.homes.get(v, [v])[0] for v in (*node.inputs, node.output))
+        inputs = [tensors.get(value) or self.load(value, 0) for value in read]
+        if own.output.rows:
+            inputs.append(tensors.get(written) or self.empty(own.output.stored, written.dtype))
+        tensors[written] = self.calls.call(own, inputs)
 
-        A layer of fixed sizes is always linalg, which its winner's spec replaces.
-        """
-        op, result = node.op, node.output
-        if not isinstance(op, Layer):
-            return self._kernel(op, inputs, result) or write(op, self, inputs, result)
-        if not op.extents:
-            return write(op, self, inputs, result)
-        arguments = list(map(self.reshape, inputs, (shape for shape, _ in op.actual.arguments)))
-        own = Value(op.actual.operands[2].shape, result.dtype)
-        if (knobs := self._knobs.get(op.conv.key)) and (
-            y := self._kernel(op, arguments, own, knobs)
-        ):
-            self.took_knobs.add(op.conv.key)
-        elif not (y := self._kernel(op, arguments, own)):
+    def _otherwise(self, node: Node, inputs: Sequence[Tensor]) -> Tensor:
+        """A layer's linalg may still have a spec. Attention is worth widening for a kernel."""
+        if isinstance(node.op, Layer) and node.op.extents:
             raise Unplannable(f"no kernel takes {node.name!r:.100} at run-time sizes")
-        return self.reshape(y, result.shape)
-
-    def _kernel(
-        self, op: Op, inputs: Sequence[Tensor], result: Value, knobs: Knobs | None = None
-    ) -> Tensor | None:
-        """The back end sees each run-time size as a symbol, so that like nodes share their code."""
-        values = [*(Value(each.shape, each.dtype) for each in inputs), result]
-        dynamic = [n for each in values for n in each.shape if isinstance(n, Size)]
-        symbols: dict[int, int] = {
-            size: sizes.symbol(f"n{i:02}") for i, size in enumerate(dict.fromkeys(dynamic))
-        }
-
-        def local(shape: Sequence[int]) -> tuple[int, ...]:
-            return tuple(symbols.get(size, size) for size in shape)
-
-        if isinstance(op, Layer) and (extents := op.extents):
-            (batch,), x, y = map(local, [(extents.batch,), extents.input_size, extents.output_size])
-            op = replace(op, extents=Extents(batch, x, y))
-        *given, own = (Value(local(each.shape), each.dtype) for each in values)
-        if (
-            key := (op, *((v.shape, v.dtype) for v in (*given, own)), bool(knobs))
-        ) not in self._kernels:
-            node = Node(op, tuple(given), (own,))
-            self._kernels[key] = backend_of(self.target).operation(
-                node, self.target, knobs, self._pins
-            )
-        if not (text := self._kernels[key]):
-            return None
-        marker = f"between_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-        self.define(text.replace(MARKER, marker))
-        names = commas([*(each.name for each in inputs), *map(self.size, symbols)])
-        types = commas([*(each.type for each in inputs), *["index"] * len(symbols)])
-        call = f"util.call @{CALL.replace(MARKER, marker)}({names}) : ({types}) ->"
-        return self.tensor(call, result.shape, result.dtype)
+        values = *node.inputs, node.output
+        *wide, result = (Value(value.shape, "f32") for value in values)
+        widened = Node(node.op, tuple(wide), (result,))
+        if not (isinstance(node.op, Attention) and self.calls.takes(widened)):
+            return write(node.op, self, inputs, node.output)
+        inputs = [write(Cast(), self, [x], v) for x, v in zip(inputs, wide, strict=True)]
+        return write(Cast(), self, [self.calls.call(widened, inputs)], node.output)
 
     def _name_ops(self, module: Any) -> None:
         """After their nodes, for a profile and for the compiler's errors."""
         for function in (op for op in module.body.operations if op.operation.name == "func.func"):
             for op in (op for block in function.regions[0].blocks for op in block.operations):
-                if name := self._node_names.get(op.location.start_line):
+                if name := self._node_names.get(op.location.start_line - len(self._globals)):
                     op.operation.location = ir.Location.name(name)
 
-    def _call_foreign(self, node: Node, inputs: list[Tensor]) -> list[Tensor]:
-        symbol, variables = f"onnx_node_{len(self._foreign)}", _variables(node)
+    def _call_foreign(self, node: Node) -> list[Tensor]:
+        if isinstance(node.op, Foreign) and node.op.type == "Gather":
+            table, *rest = node.inputs  # An embedding's is a weight like any other.
+            self._tensors[stand_in := Value(table.shape, table.dtype)] = self._given(table)
+            node = replace(node, inputs=(stand_in, *rest))
+        variables = [value for value in node.inputs if value.data is None]
+        symbol, inputs = f"onnx_node_{len(self._foreign)}", map(self._given, variables)
         self._foreign[symbol] = node
         kind = f"({commas(map(_torch, variables))}) -> ({commas(map(_torch, node.outputs))})"
         self.define(f"func.func private @{symbol}{kind}\n")
         names = list(map(self._to_torch, (each.name for each in inputs), variables))
-        results = self._call(symbol, names, kind, len(node.outputs))
+        results = [self.name() for _ in node.outputs]
+        self.line(f"{commas(results)} = func.call @{symbol}({commas(names)}) : {kind}")
         return list(map(self._from_torch, results, node.outputs))
-
-    def _call(self, symbol: str, inputs: Sequence[str], kind: str, count: int) -> list[str]:
-        results = [self.name() for _ in range(count)]
-        self.line(f"{commas(results)} = func.call @{symbol}({commas(inputs)}) : {kind}")
-        return results
-
-    def _return(self, names: Sequence[str], types: str) -> None:
-        self.line(f"return {commas(names)} : {types}")
 
     def _from_torch(self, name: str, value: Value) -> Tensor:
         text = f"torch_c.to_builtin_tensor {name} : {_torch(value)} -> {_types([value])}"
@@ -221,20 +219,12 @@ def _import(node: Node, symbol: str, module: Any) -> None:
     onnx_importer.NodeImporter.define_function(graph, module.operation, private=True).import_all()
 
 
-def _variables(node: Node) -> list[Value]:
-    return [value for value in node.inputs if value.data is None]
-
-
 def _tensor(name: str, value: Value) -> Tensor:
     return Tensor(name, value.shape, value.dtype)
 
 
 def _types(values: Sequence[Value]) -> str:
     return commas(shaped("tensor", value.shape, value.dtype) for value in values)
-
-
-def _signature(graph: Graph) -> str:
-    return f"({_types(graph.inputs)}) -> ({_types(graph.outputs)})"
 
 
 def _torch(value: Value) -> str:

@@ -17,7 +17,7 @@ def _multiplied(out: GraphWriter, left: Tensor, right: Tensor) -> Tensor:
     """In f32. `right` has the leading axes of `left`, or none."""
 
     def body(one: str, other: str, total: str) -> str:
-        wide = (convert(out, item, left.dtype, "f32") for item in (one, other))
+        wide = convert(out, one, left.dtype, "f32"), convert(out, other, right.dtype, "f32")
         product = out.op(f"arith.mulf {commas(wide)} : f32")
         return out.op(f"arith.addf {product}, {total} : f32")
 
@@ -61,7 +61,8 @@ def _attention(
     weights = write(ops.Softmax((3,)), out, [scores], square)
     if op.zeroes_nans:
         weights = pointwise(out, [weights], square, zero_nan)
-    return out.transpose(_multiplied(out, weights, v), op.orders[-1])
+    sums = out.transpose(_multiplied(out, weights, v), op.orders[-1])
+    return write(ops.Cast(), out, [sums], result)
 
 
 @write.register(ops.Recurrence)

@@ -175,7 +175,7 @@ class Builder(VectorBuilder):
     def dispatch(self, name: str, *, constant: bool = False, into: Tensor | None = None) -> Tensor:
         """IREE folds a `constant` one at compile time. `into` is an input that it overwrites."""
         self._outputs = dict(sorted(self._outputs.items(), key=lambda each: each[0].name))
-        result, *scratch = self._outputs or filter(None, [into])
+        result, *scratch = *filter(None, [into]), *self._outputs
         if constant and prod(result.shape) > _FOLDS_WITHOUT_BALLAST:
             self.input(self.host.ballast(prod(result.shape)))
         return self.host.dispatch(

@@ -1,13 +1,16 @@
 """The `ChannelsLast` families and their knobs. Each serves float and int8 layers alike."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import product
 from math import prod
 from typing import Any, TypeVar
 
+from tuner_service.codegen.calls import function_of
 from tuner_service.codegen.family import KernelFamily
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.inject import arguments_of, inject, operands_of, result_of, whole_entry
+from tuner_service.graph.graph import Node
 from tuner_service.records import Entry, Knobs, Pins
 
 from ..builder import Dispatches
@@ -29,19 +32,29 @@ _WINOGRAD_DEPTHS = range(16, 1025)
 Point = TypeVar("Point", Direct, Depthwise, Winograd)
 
 
-def definitions(layer: FloatLayer, point: Direct | Depthwise | Winograd) -> str:
+def definitions(
+    layer: FloatLayer, point: Direct | Depthwise | Winograd, node: Node | None = None
+) -> str:
+    """With `node`, for a call of the model's own."""
     conv, root, host = layer.conv, layer.root, Dispatches(layer.cpu)
-    arguments = operands_of(root) if root else arguments_of(conv)
-    result = arguments[2] if root else result_of(conv)
     # This name is what a profile shows.
     sizes, taps = (
         "x".join(map(str, each)).replace("?", "n") for each in (conv.output_size, conv.kernel_size)
     )
     name = f"{type(point).__name__.lower()}_{conv.in_channels}_{conv.out_channels}_{sizes}_k{taps}"
-    with host.function(arguments, result):
-        kernel = Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel
-        point.write(out := kernel(host, layer, arguments, result))
-        y = out.dispatch(name)
+    with ExitStack() as function:
+        if node:
+            arguments, result = function.enter_context(function_of(host, node))
+        else:
+            arguments = operands_of(root) if root else arguments_of(conv)
+            result = arguments[2] if root else result_of(conv)
+            function.enter_context(host.function(arguments, result))
+        out = (Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel)(
+            host, layer, arguments, result
+        )
+        out.values = node and (node.inputs[0], node.output)
+        point.write(out)
+        y = out.dispatch(name, into=result if node and node.output.rows else None)
         host.give(host.added(y, result) if root else y)
     return host.definitions
 

@@ -7,6 +7,7 @@ from typing import Self
 from tuner_service.compiler.emit.steps import apply_steps
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.root import Root
+from tuner_service.graph.graph import Value
 from tuner_service.problem import Conv, Step
 from tuner_service.records import Knobs
 
@@ -37,6 +38,8 @@ class FloatKernel(Builder):
 
     dtype = "f32"
     """Of staged inputs, packed filters and accumulators."""
+    values: tuple[Value, Value] | None = None
+    """The source and the result in a model, where they may lie in wider rows."""
 
     def __init__(
         self, host: Dispatches, layer: FloatLayer, arguments: Sequence[Tensor], result: Tensor
@@ -58,10 +61,12 @@ class FloatKernel(Builder):
 
     @property
     def x(self) -> Pointer:
-        return self.input(self._source)
+        return self.input(self._source) + (self.values[0].offset if self.values else 0)
 
     @property
     def y(self) -> Pointer:
+        if self.values and self.values[1].rows:
+            return self.input(self._result) + self.values[1].offset
         return self.output(self._result.shape, self._result.dtype)
 
     @property

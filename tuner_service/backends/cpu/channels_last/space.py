@@ -1,14 +1,16 @@
 """The `ChannelsLast` candidates of a problem."""
 
 from dataclasses import replace
-from math import inf, prod
+from math import gcd, inf, prod
 from typing import Any, cast
 
 from tuner_service.codegen.family import by_cost, owner
 from tuner_service.compiler.emit import roots
+from tuner_service.graph.graph import Node
 from tuner_service.graph.ops import Layer
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
+from tuner_service.problem.sizes import is_static
 from tuner_service.records import Candidate, Knobs, Pins, Target
 
 from ..configs import tile_config
@@ -16,7 +18,7 @@ from ..host import Cpu, features_of
 from .direct import Direct
 from .families import FAMILIES, LayerFamily, definitions
 from .floats import FloatLayer
-from .geometry import geometry_of, geometry_of_root
+from .geometry import Geometry, Strides, geometry_of, geometry_of_root
 from .int8.layer import int8_layer
 
 _CUTOFF = 1.5
@@ -58,8 +60,8 @@ class ChannelsLastSpace:
         return Candidate(knobs, (family.emit(family.point(knobs)),), config)
 
 
-def at_run_time_sizes(op: Layer, target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
-    """`Replacement.definitions`, with the knobs that won at typical sizes, or predicted ones."""
+def refitted(node: Node, op: Layer, target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
+    """For run-time sizes or wider rows, with the knobs that won without those, or predicted."""
     typical, actual = op.conv, cast(Conv, op.actual)
     pixels = typical.batch * prod(typical.output_size)
     if not knobs and max(typical.kernel_size) == 1 and pixels < _MANY_PIXELS:
@@ -75,11 +77,35 @@ def at_run_time_sizes(op: Layer, target: Target, knobs: Knobs | None, pins: Pins
             break
     if not (points and own) or (knobs and knobs not in points):
         return None
+    if not (shape := _in_wider_rows(own.geometry, node)):
+        return None
     point = owner(families, knobs or points[0]).point(knobs or points[0])
-    point = replace(point, geometry=(shape := own.geometry))
-    if isinstance(point, Direct) and (shape.down.is_padded or shape.across.is_padded):
-        point = replace(point, staged=True)
-    return definitions(own, point)
+    own.geometry, point = shape, replace(point, geometry=shape)
+    if isinstance(point, Direct):
+        point = replace(
+            point, staged=point.staged or shape.down.is_padded or shape.across.is_padded
+        )
+        # Other strides may have parted the K loop that its passes share.
+        outer = point.k_loops(shape.down.taps, shape.across.taps)[0].count
+        point = replace(point, passes=gcd(point.passes, cast(int, outer)))
+    return definitions(own, point, node)
+
+
+def _in_wider_rows(shape: Geometry, node: Node) -> Geometry | None:
+    """Only a float source or result may be, by its channels. A residual needs the result's rows."""
+    (x, *others), y = node.inputs, node.output
+    if any(each.rows for each in others) or (y.rows and shape.conv.operands[2].has("residual")):
+        return None
+    for name, value, operand in ("x", x, shape.conv.operands[0]), ("y", y, shape.conv.operands[2]):
+        if not value.rows:
+            continue
+        (width, pitch, _), steps = value.rows, getattr(shape, name)
+        by_channel = operand.layout.endswith("C") and operand.shape[-1] == width
+        if is_integer(shape.conv.dtype) or not by_channel or not is_static(value.rows):
+            return None
+        wider: dict[str, Any] = {name: Strides(*(step // width * pitch for step in steps[:3]), 1)}
+        shape = replace(shape, **wider)
+    return shape
 
 
 def _layer_of(conv: Conv, target: Target, by_channel: bool = True) -> FloatLayer | None:

@@ -9,7 +9,7 @@ from tuner_service.records import Target
 from ..host import Cpu
 from .attention import Attention
 from .family import OperationFamily
-from .moves import Concat, Transpose
+from .moves import Part, Transpose
 from .product import Product
 from .recurrence import Recurrence
 from .reductions import GroupNorm, LayerNorm, Softmax, Sum
@@ -17,9 +17,9 @@ from .windows import Pool, Resample
 
 FAMILIES = (
     Attention,
-    Concat,
     GroupNorm,
     LayerNorm,
+    Part,
     Pool,
     Product,
     Recurrence,

@@ -5,7 +5,6 @@ broadcast from wherever they lie. Only a block's queries and results are transpo
 """
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import NamedTuple
 
 from tuner_service.codegen.table import Domains
@@ -36,7 +35,7 @@ class _Strides(NamedTuple):
 class Attention(OperationFamily[ops.Attention]):
     """A block has `vectors` of queries and `keys` keys. A register tile has `rows` of those."""
 
-    kinds = ops.Attention
+    kinds, takes_rows = ops.Attention, True
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node, cpu)
@@ -44,7 +43,7 @@ class Attention(OperationFamily[ops.Attention]):
         for value, order in zip((*node.inputs, node.output), self.operation.orders, strict=True):
             shape, axes = value.shape, [order.index(axis) for axis in range(4)]
             sizes.append(ops.pick(shape, axes))
-            strides.append([prod(shape[at + 1 :]) if shape[at] != 1 else 0 for at in axes])
+            strides.append([value.strides[at] if shape[at] != 1 else 0 for at in axes])
         strides[1][2:] = strides[1][:1:-1]
         self.q, self.k, self.v, *self.masks, self.result = (_Strides(*each) for each in strides)
         self.batch, self.heads, self.queries, self.depth = sizes[0]

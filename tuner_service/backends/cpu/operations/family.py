@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from tuner_service.codegen.calls import function_of
 from tuner_service.codegen.family import KernelFamily
 from tuner_service.codegen.table import Domains
-from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.graph.graph import Node
 from tuner_service.problem.sizes import unknowns, value_at
 
@@ -17,8 +17,6 @@ from ..host import Cpu
 LOWEST = -3.4028234e38
 SHORTEST_ROW = 4
 """Of contiguous elements that are treated alike. IREE does better on shorter ones."""
-_MOST_INPUTS = 24
-"""IREE limits a dispatch's bindings."""
 _NOMINAL_SIZE = 96
 
 Op = TypeVar("Op")
@@ -47,6 +45,8 @@ class OperationFamily(KernelFamily[Node, Point, str], Generic[Op]):
     kinds: ClassVar[Any]
     """The classes of op that it takes."""
     dtypes: ClassVar[Sequence[str]] = ("f32",)
+    takes_rows: ClassVar[bool] = False
+    """Whether its values may lie in wider rows."""
     point_type = dict
     latency = 4
     """The cycles that a strip's chain of dependent instructions adds to each step."""
@@ -59,7 +59,13 @@ class OperationFamily(KernelFamily[Node, Point, str], Generic[Op]):
     @classmethod
     def takes(cls, node: Node) -> bool:
         fits = all(each.size and each.dtype in cls.dtypes for each in node.inputs + node.outputs)
-        return isinstance(node.op, cls.kinds) and fits and len(node.inputs) <= _MOST_INPUTS
+        is_dense = not any(each.rows for each in node.inputs + node.outputs)
+        return isinstance(node.op, cls.kinds) and fits and (is_dense or cls.takes_rows)
+
+    @property
+    def name(self) -> str:
+        """What a profile shows."""
+        return type(self.operation).__name__.lower()
 
     def domains(self) -> Domains:
         return {"vectors": [1, 2, 4, 8], "workgroups": self.workgroup_counts()}
@@ -83,12 +89,13 @@ class OperationFamily(KernelFamily[Node, Point, str], Generic[Op]):
         )
 
     def emit(self, point: Point) -> str:
-        host, values = Dispatches(self.cpu), (*self.op.inputs, self.op.output)
-        *inputs, result = (Tensor(f"%arg{i}", v.shape, v.dtype) for i, v in enumerate(values))
-        with host.function(inputs, result):
-            out = OperationKernel(host, point)
-            self.write(out, out.output(result.shape, result.dtype), *map(out.input, inputs))
-            host.give(out.dispatch(type(self.operation).__name__.lower()))
+        host, node = Dispatches(self.cpu), self.op
+        with function_of(host, node) as (inputs, result):
+            out, into = OperationKernel(host, point), result if node.output.rows else None
+            y = out.input(into) if into else out.output(result.shape, result.dtype)
+            read = (out.input(x) + v.offset for x, v in zip(inputs, node.inputs, strict=True))
+            self.write(out, y + node.output.offset, *read)
+            host.give(out.dispatch(self.name, into=into))
         return host.definitions
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """Kernels that only move elements."""
 
-from math import prod
-
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 
@@ -27,22 +25,22 @@ class Transpose(OperationFamily[ops.Transpose]):
         Mover(out, copy, inputs[0], y).write(out.point["workgroups"])
 
 
-class Concat(OperationFamily[ops.Concat]):
-    kinds = ops.Concat
+class Part(OperationFamily[ops.Expand]):
+    """Of a concatenation, where its producer cannot write it in place."""
+
+    kinds, takes_rows, name = ops.Expand, True, "concat"
 
     def applies(self) -> bool:
-        """With one row, IREE has the parts written in their places."""
-        return prod(self.shape[: self.operation.axes[0]]) != 1
+        (x,), y = self.op.inputs, self.op.output
+        return bool(y.rows and x.shape == y.shape and (x.rows or y.rows).width == y.rows.width)
 
     def write(self, out: OperationKernel, y: Pointer, *inputs: Pointer) -> None:
-        def copy_row(source: Pointer, target: Pointer, width: int) -> None:
+        assert self.op.output.rows
+        (width, pitch, _), read = self.op.output.rows, self.op.inputs[0].rows
+        with out.tasks([self.op.output.stored[0]], self.elements) as (row,):
+            source = inputs[0] + row * (read.pitch if read else width)
+
             def move(at: Index, lanes: int) -> None:
-                out.store(out.load(source + at, lanes), target + at)
+                out.store(out.load(source + at, lanes), y + row * pitch + at)
 
             out.strip_mine(width, out.strip, move)
-
-        rows = prod(self.shape[: self.operation.axes[0]])
-        widths = [prod(each.shape[self.operation.axes[0] :]) for each in self.op.inputs]
-        with out.tasks([rows], self.op.output.size) as (row,):
-            for i, (source, width) in enumerate(zip(inputs, widths, strict=True)):
-                copy_row(source + row * width, y + row * sum(widths) + sum(widths[:i]), width)

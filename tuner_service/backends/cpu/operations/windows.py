@@ -11,6 +11,7 @@ from itertools import product
 from math import inf, prod
 
 from tuner_service.graph import ops
+from tuner_service.graph.graph import Value
 from tuner_service.problem.sizes import is_at_most, is_natural, is_static
 
 from ..builder import Index, Pointer, Type
@@ -18,6 +19,8 @@ from .family import SHORTEST_ROW, Op, OperationFamily, OperationKernel, nominal
 
 
 class _Windows(OperationFamily[Op]):
+    takes_rows = True
+
     @property
     @abstractmethod
     def changes(self) -> Sequence[object]:
@@ -27,11 +30,15 @@ class _Windows(OperationFamily[Op]):
     def rank(self) -> int:
         return max((axis + 1 for axis, each in enumerate(self.changes) if each), default=0)
 
-    def applies(self) -> bool:
-        return self.rank > 0 and not is_at_most(prod(self.shape[self.rank :]), SHORTEST_ROW - 1)
+    @property
+    def channels(self) -> int:
+        return prod(self.shape[self.rank :])
 
-    def strides(self, shape: Sequence[int]) -> list[int]:
-        return [prod(shape[axis + 1 :]) for axis in range(self.rank)]
+    def applies(self) -> bool:
+        inner = (value.strides[self.rank :] for value in (self.op.inputs[0], self.op.output))
+        dense = Value(self.shape, "").strides[self.rank :]
+        is_wide = self.rank > 0 and not is_at_most(self.channels, SHORTEST_ROW - 1)
+        return is_wide and all(each == dense for each in inner)
 
     @contextmanager
     def pixels(self, out: OperationKernel, y: Pointer) -> Iterator[tuple[list[Index], Pointer]]:
@@ -45,7 +52,7 @@ class _Windows(OperationFamily[Op]):
         outer, inner = (1, width) if by_row else (width, 1)
         with out.tasks([*rows, outer], elements) as at, out.loop(0, inner) as last:
             at[-1] += last
-            yield at, y + sum(map(out.times, at, self.strides(result)))
+            yield at, y + sum(map(out.times, at, self.op.output.strides))
 
 
 class Pool(_Windows[ops.Pool]):
@@ -58,7 +65,7 @@ class Pool(_Windows[ops.Pool]):
         return [each != (1, 1, 0, 0) for each in axes]
 
     def write(self, out: OperationKernel, y: Pointer, *inputs: Pointer) -> None:
-        op, steps = self.operation, self.strides(self.shape)
+        op, steps = self.operation, self.op.inputs[0].strides[: self.rank]
         with self.pixels(out, y) as (position, target):
             firsts = [at * op.stride[axis] - op.before[axis] for axis, at in enumerate(position)]
             start = inputs[0] + sum(map(out.times, firsts, steps))
@@ -85,7 +92,7 @@ class Pool(_Windows[ops.Pool]):
                     total = out.div(total, out.broadcast(out.convert(count, "f32"), lanes))
                 out.store(total, target + at)
 
-            out.strip_mine(steps[-1], out.strip, write)
+            out.strip_mine(self.channels, out.strip, write)
 
     def _taps(
         self, out: OperationKernel, firsts: Sequence[Index], padded: bool
@@ -123,7 +130,11 @@ class Resample(_Windows[ops.Resample]):
         return self.operation.taps
 
     def write(self, out: OperationKernel, y: Pointer, *inputs: Pointer) -> None:
-        op, steps, (source, *tables) = self.operation, self.strides(self.shape), inputs
+        op, steps, (source, *tables) = (
+            self.operation,
+            self.op.inputs[0].strides[: self.rank],
+            inputs,
+        )
         weights = tables[len(tables) // 2 :]
         with self.pixels(out, y) as (position, target):
             axes = []
@@ -147,4 +158,4 @@ class Resample(_Windows[ops.Resample]):
                     )
                 out.store(total, target + at)
 
-            out.strip_mine(steps[-1], out.strip, write)
+            out.strip_mine(self.channels, out.strip, write)
