@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tuner_service.backends.devices import Device
+from tuner_service.backends.devices import Device, attach
 from tuner_service.compiler.invoke import compiler_version
-from tuner_service.connection import attach
 from tuner_service.errors import InputError, TunerError
 from tuner_service.graph.plan import Plan
 from tuner_service.importers.reading import printable
@@ -54,7 +53,7 @@ def choose_target(options: BuildOptions, listener: Listener) -> tuple[Target, De
     if options.target:
         target = named_target(options.target, flags, listener)
     else:
-        target = (device := attach(options.device, flags, listener)).target
+        target = (device := attach(options.device, flags, listener.warn)).target
     if options.threads and not target.threads:
         raise InputError(f"--threads: {target.id} is not a CPU")
     if options.profile and device and device.found.threads is None:

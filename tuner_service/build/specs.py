@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner_service.backends import make_spec
+from tuner_service.backends.devices import attach
 from tuner_service.compiler.spec import Spec
-from tuner_service.connection import attach, connect, only_target
+from tuner_service.connection import connect
 from tuner_service.errors import InputError
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
@@ -95,7 +96,7 @@ def _target(
     if name:
         return named_target(name, flags, listener)
     if uri or flags:
-        return attach(uri, flags, listener).target
+        return attach(uri, flags, listener.warn).target
     with closing(connect(reading=True)) as connection:
         if winner:
             return connection.target(connection.winner(winner).target).to_record()
@@ -103,7 +104,7 @@ def _target(
             return connection.target(connection.batch(batch, only="running").target).to_record()
         if not connection.targets():
             raise InputError("nothing has been tuned yet: run `tuner tune` first, or give --device")
-        return only_target(connection)
+        return connection.target().to_record()
 
 
 def _entries(

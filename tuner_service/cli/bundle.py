@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from tuner_service.backends import architecture_of, architectures, make_target, warn_of_missing
+from tuner_service.backends.devices import attach
 from tuner_service.build.layers import flags_for, layers_to_tune
 from tuner_service.build.outputs import check_output
 from tuner_service.build.winners import named_target
-from tuner_service.connection import attach
 from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.importers import Item
@@ -60,7 +60,7 @@ def bundle_target(name: str, flags: Sequence[str]) -> Target:
     if name == "vulkan" and not flags:
         # Like `cpu`, it means this machine's: a profile is needed, and the name gives none.
         with suppress(InputError):
-            return attach(name, (), Listener(note)).target
+            return attach(name, warn=Listener(note).warn).target
     if architecture_of(name):
         return make_target(name, flags=flags)
     try:
@@ -115,7 +115,7 @@ def selfcheck(
         write_bundle(items, bundle_target(target, ()), limit, path)
         return
     check_output(output)
-    attached = attach(device, (), Listener(note))
+    attached = attach(device, warn=Listener(note).warn)
     with tempfile.TemporaryDirectory(prefix="tuner-selfcheck-") as folder, beside(output):
         path = Path(folder) / "selfcheck.pyz"
         write_bundle(items, attached.target, limit, path)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tuner_service.connection import attach, open_database
+from tuner_service.backends.devices import attach
+from tuner_service.connection import open_database
 from tuner_service.errors import InputError, TunerError
 from tuner_service.listener import Listener
 from tuner_service.settings import load_settings
@@ -109,5 +110,5 @@ def worker(
     logs.log_as_json()
     from tuner_service.jobs.worker import work
 
-    attached = attach(device, flags, Listener(logs.log))
+    attached = attach(device, flags or (), Listener(logs.log).warn)
     work(open_database(), attached, supervisor.report_ready if supervised else lambda: None)

@@ -2,33 +2,32 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from tuner_service.errors import InputError
 from tuner_service.settings import load_settings
 
-from .interface import Connection, Site, attach, follow, only_target, target_name
+from .interface import follow, target_name
 
 if TYPE_CHECKING:
-    from .local import Local
+    from .local import Local, LocalSite
+    from .remote import Remote, RemoteSite
 
-__all__ = ["Connection", "Site", "attach", "follow", "only_target", "target_name"]
+__all__ = ["Connection", "Site", "follow", "target_name"]
+
+Connection: TypeAlias = "Local | Remote"
+Site: TypeAlias = "LocalSite | RemoteSite"
+"""Where batches run. Its `run` gives the ended batch, and whether Ctrl-C ended it."""
 
 
 def connect(*, reading: bool = False) -> Connection:
     """One that is only for `reading` also works on a database that cannot be written."""
-    return connector()(reading)
-
-
-def connector() -> Callable[[bool], Connection]:
-    """Imports only the kind that is needed: each is slow to import."""
+    # Each kind is slow to import.
     if load_settings().server:
         from .remote import Remote
 
-        return lambda reading: Remote()
-    from .local import Local
-
-    return lambda reading: Local(load_settings(), reading=reading)
+        return Remote()
+    return open_database(reading=reading)
 
 
 def open_database(*, reading: bool = False) -> "Local":

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from tuner_service.backends.devices import Device, attach
 from tuner_service.errors import InputError
 from tuner_service.jobs.service import Service
 from tuner_service.listener import Listener
@@ -20,10 +20,7 @@ from tuner_service.schemas.requests import BatchRequest, RevalidationRequest
 from tuner_service.settings import Settings
 from tuner_service.store.engines import sqlite_file
 
-from .interface import attach, follow
-
-if TYPE_CHECKING:
-    from tuner_service.backends.devices import Device
+from .interface import follow
 
 
 class Local(Service):
@@ -48,7 +45,7 @@ class Local(Service):
     ) -> "LocalSite":
         if target:
             raise InputError("--target needs TUNER_SERVER; use --device for this machine")
-        device = attach(uri, flags, listener)
+        device = attach(uri, flags, listener.warn)
         found = device.target
         listener.note(f"Device {device.uri}: {found.model or found.arch} ({found.id})")
         return LocalSite(self, device, listener)
@@ -62,7 +59,7 @@ class Local(Service):
 @dataclass(frozen=True)
 class LocalSite:
     service: Service
-    device: "Device"
+    device: Device
     listener: Listener
 
     @property

@@ -10,6 +10,7 @@ from tuner_service.client.routes import Routes, body
 from tuner_service.listener import Listener
 from tuner_service.records import Target
 from tuner_service.schemas.errors import NotFound
+from tuner_service.schemas.fleet import TargetView
 from tuner_service.schemas.jobs import BatchSummary, BatchView
 from tuner_service.schemas.requests import (
     BatchRequest,
@@ -21,7 +22,7 @@ from tuner_service.schemas.requests import (
 )
 from tuner_service.schemas.winners import Lookup, SpecView
 
-from .interface import follow, only_target, target_name
+from .interface import follow, target_name
 
 
 class Remote(Routes):
@@ -29,6 +30,9 @@ class Remote(Routes):
         self, target: str | None, uri: str | None, flags: Sequence[str], listener: Listener
     ) -> "RemoteSite":
         return RemoteSite(self, target_name(target, uri, flags, listener), listener)
+
+    def target(self, name: str | None = None) -> TargetView:
+        return super().target(name or self.lookup(LookupRequest(problems=[])).target)
 
     def submit(self, request: BatchRequest, idempotency_key: str | None = None) -> BatchView:
         return self._submit(_given(request), idempotency_key)
@@ -54,12 +58,10 @@ class RemoteSite:
 
     @property
     def target(self) -> Target:
-        if not self.name:
-            return only_target(self.service)
         try:
             return self.service.target(self.name).to_record()
         except NotFound:
-            if not architecture_of(self.name):
+            if not (self.name and architecture_of(self.name)):
                 raise
             return make_target(self.name)  # No worker has registered yet.
 
