@@ -1,50 +1,22 @@
-"""The routes that take no request body, and the calls that all routes share."""
+"""The routes that `Client` and the commands call alike."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any
 from urllib.parse import quote
 
-from pydantic import BaseModel, ValidationError
-
-from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.schemas.base import MAX_PAGE, Page
 from tuner_service.schemas.fleet import TargetView, WorkerView
 from tuner_service.schemas.jobs import BatchSummary, BatchView, JobView, State, TrialView
 from tuner_service.schemas.winners import ListedWinner, WinnerView
-from tuner_service.settings import load_settings
 
-from .transport import Transport
+from .transport import Transport, View
 
 Problems = Iterable[Conv | Mapping[str, Any]]
-View = TypeVar("View", bound=BaseModel)
 
 
-class Routes:
-    def __init__(
-        self,
-        url: str | None = None,
-        token: str | None = None,
-        *,
-        timeout_s: float = 60.0,
-        retries: int = 3,
-    ) -> None:
-        """The defaults are `TUNER_SERVER`, else this machine's port 8000, and `TUNER_TOKEN`."""
-        settings = load_settings()
-        token = token or (settings.token.get_secret_value() if settings.token else None)
-        url = url or settings.server or "http://127.0.0.1:8000"
-        self._transport = Transport(url, token, timeout_s, retries)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._transport.close()
-
+class Routes(Transport):
     def batch(self, batch_id: str, *, only: State | None = None) -> BatchView:
         return self._ask(BatchView, "GET", "batches", batch_id, params=body(only=only))
 
@@ -97,13 +69,6 @@ class Routes:
             yield from page.items
             if not (cursor := page.next):
                 return
-
-    def _ask(self, kind: type[View], method: str, *path: str, **request: Any) -> View:
-        route = "/".join(quote(part, safe="", errors="replace") for part in ("v1", *path))
-        try:
-            return kind.model_validate(self._transport.call(method, route, **request))
-        except ValidationError as error:
-            raise TunerError(f"{self._transport.url} gave an unexpected answer") from error
 
 
 def body(problems: Problems | None = None, **fields: Any) -> dict[str, Any]:
