@@ -49,11 +49,6 @@ class Trial:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Self:
-        parts: dict[str, Any] = {"timing": data["timing"] and Timing(**data["timing"])}
-        return cls(**data | parts)
-
 
 @dataclass(frozen=True)
 class Fault:

@@ -3,14 +3,13 @@
 Nothing is ever unpacked from it, so a name inside it cannot reach the disk.
 """
 
-import hashlib
 import io
-import json
+import pickle
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -25,10 +24,9 @@ from tuner_service.records import DEFAULT, Candidate, Knobs, Module, Pins, Targe
 from .launches import can_repeat, fitting_repeat, least_seconds
 from .toolchain import Compiler
 
-HEADER = {"format": "tuner-bundle", "version": 2}
-
 _COMPILE_TIMEOUT_S = 120
-_MANIFEST = "manifest.json"
+_CONTENTS = "contents.pickle"
+"""A bundle is a program anyway, and the code that reads this comes with it."""
 _PACKAGE = Path(__file__).parents[1]
 _CODE = ("backends", "compiler", "problem", "process", "records", "runtime", "search", "tuning")
 _LIBRARIES = ("filelock", "threadpoolctl")  # Pure Python, so they run from the archive.
@@ -109,68 +107,22 @@ def compile_ahead(conv: Conv, target: Target, count: int, pins: Pins = Pins()) -
 def pack(target: Target, problems: Sequence[Packed]) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-
-        def add(module: Module | Trial) -> dict[str, Any]:
-            if isinstance(module, Trial):
-                return module.to_json()
-            name = f"modules/{hashlib.sha256(module.vmfb).hexdigest()}.vmfb"
-            if name not in archive.NameToInfo:
-                archive.writestr(name, module.vmfb)
-            values = {field.name: getattr(module, field.name) for field in fields(module)}
-            return values | {"vmfb": name, "candidate": module.candidate.to_json()}
-
-        listed = [
-            {
-                "problem": each.conv.to_json(),
-                "defaults": list(map(add, each.defaults)),
-                "modules": list(map(add, each.modules)),
-                "failures": [trial.to_json() for trial in each.failures],
-                "default_config": each.default_config,
-                "generator": each.generator,
-                "probe": each.launch_probe and add(each.launch_probe),
-            }
-            for each in problems
-        ]
-        archive.writestr(
-            _MANIFEST, json.dumps(HEADER | {"target": target.to_json(), "problems": listed})
-        )
+        archive.writestr(_CONTENTS, pickle.dumps((target, problems), protocol=5))
         archive.writestr("__main__.py", _MAIN)
         for name, path in _code_files():
             archive.writestr(name, path.read_bytes())
     return buffer.getvalue()
 
 
-def unpack(path: Path) -> tuple[Target, list[Packed]]:
-    """Every member's checksum is tested as it is read."""
+def unpack(path: Path) -> tuple[Target, Sequence[Packed]]:
+    """The checksum is tested before anything is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive:
-            manifest = json.loads(archive.read(_MANIFEST))
-            if {name: manifest.get(name) for name in HEADER} != HEADER:
-                raise InputError(f"{path}: is not a bundle of version {HEADER['version']}")
-
-            def module(data: dict[str, Any]) -> Module:
-                parts: dict[str, Any] = {
-                    "vmfb": archive.read(data["vmfb"]),
-                    "candidate": Candidate.from_json(data["candidate"]),
-                }
-                return Module(**data | parts)
-
-            return Target.from_json(manifest["target"]), [
-                Packed(
-                    Conv.from_json(each["problem"]),
-                    [module(d) if "vmfb" in d else Trial.from_json(d) for d in each["defaults"]],
-                    list(map(module, each["modules"])),
-                    list(map(Trial.from_json, each["failures"])),
-                    each["default_config"],
-                    each["generator"],
-                    each["probe"] and module(each["probe"]),
-                )
-                for each in manifest["problems"]
-            ]
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+            data = archive.read(_CONTENTS)
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise InputError(f"{path}: the bundle is damaged ({error}); copy it again") from None
+    target, problems = pickle.loads(data)
+    return target, problems
 
 
 def _code_files() -> Iterator[tuple[str, Path]]:
