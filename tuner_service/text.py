@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING
 
@@ -26,6 +27,27 @@ class UnreadableError(Exception):
     def __init__(self, cause: str, line: int | None = None) -> None:
         super().__init__(cause)
         self.line = line
+
+
+@dataclass(frozen=True, slots=True)
+class BadLine:
+    """`text` is the line itself, or the start of a long one."""
+
+    origin: str
+    line: int | None
+    cause: str
+    text: str | None = None
+
+    def __str__(self) -> str:
+        place = self.origin if self.line is None else f"{self.origin}:{self.line}"
+        return printable(f"{place}: {self.cause}")
+
+
+def printable(text: str) -> str:
+    """Users' text, with the characters that a terminal would act on spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _decoded(data: bytes) -> "UnicodeDammit":

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 from tuner_service.errors import TunerError
 from tuner_service.schemas.errors import STATUS, BadInput
-from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import field_name
+from tuner_service.text import BadLine
 
 MEDIA_TYPE = "application/problem+json"
 MAX_LINES = 1000
@@ -46,11 +46,12 @@ def problem(
     lines: list[BadLine] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    errors = [dict(line) for line in (lines or [])[:MAX_LINES]]
-    title = HTTPStatus(status).phrase
-    body = {"type": "about:blank", "title": title, "status": status, "detail": detail}
+    errors = (lines or [])[:MAX_LINES]
+    body = ProblemDetails(
+        title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors
+    )
     # Escaped to ASCII, since a message may quote text that is not valid Unicode.
-    return Response(json.dumps(body | {"errors": errors}), status, headers, MEDIA_TYPE)
+    return Response(json.dumps(body.model_dump()), status, headers, MEDIA_TYPE)
 
 
 def failure(

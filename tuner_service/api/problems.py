@@ -4,7 +4,6 @@ import io
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import PurePath
 from typing import Annotated, Any
 
@@ -21,8 +20,9 @@ from tuner_service.jobs.reading import read_problems
 from tuner_service.records import Knobs
 from tuner_service.schemas.base import Answer, Page
 from tuner_service.schemas.errors import Unavailable
-from tuner_service.schemas.jobs import BadLine, ModelLayers
+from tuner_service.schemas.jobs import ModelLayers
 from tuner_service.schemas.requests import BatchRequest, CandidatesRequest
+from tuner_service.text import BadLine
 
 from .body_size import MAX_FILE, MIB
 
@@ -94,8 +94,8 @@ def read_file(
             for item in reading.items
         ],
         models=layers.models,
-        errors=[BadLine(**asdict(line)) for line in reading.errors],
-        warnings=[BadLine(**asdict(line)) for line in reading.warnings],
+        errors=reading.errors,
+        warnings=reading.warnings,
     )
 
 

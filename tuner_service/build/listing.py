@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import IO
 
 from tuner_service.errors import TunerError
-from tuner_service.importers import BadLine, Reading
+from tuner_service.importers import Reading
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.process import isolation
+from tuner_service.text import BadLine
 
 from .flags import UserFlags
 from .layers import Layers, layers_to_tune

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from tuner_service.connection import connect
 from tuner_service.errors import TunerError
-from tuner_service.importers.reading import printable
 from tuner_service.listener import Listener
 from tuner_service.schemas.errors import NotFound
 from tuner_service.schemas.requests import ModelResultRequest, validated
+from tuner_service.text import printable
 
 from .report import Compiled
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from tuner_service.importers import Item, miopen_command
-from tuner_service.importers.reading import printable
+from tuner_service.text import printable
 
 from .options import AsJson
 from .sources import Dims, SkipInvalid, Sources, read_one, read_sources

@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from tuner_service.importers.reading import printable
 from tuner_service.schemas.jobs import LIVE, BatchView, JobView
+from tuner_service.text import printable
 
 from .tables import batch_line, counted, duration, label, note, outcome
 

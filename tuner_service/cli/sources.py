@@ -11,8 +11,9 @@ import typer
 
 from tuner_service.errors import InputError
 from tuner_service.importers import Item, Reading, read_file, read_stream, read_text, sizes
-from tuner_service.importers.reading import merge_into, printable
+from tuner_service.importers.reading import merge_into
 from tuner_service.importers.sizes import parse_dims as parse_dims
+from tuner_service.text import printable
 
 Sources = Annotated[
     list[str],

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tuner_service.importers.reading import printable
 from tuner_service.schemas.jobs import BatchSummary, JobView
+from tuner_service.text import printable
 
 from .verdicts import Remark, footnotes, remarks, tagged
 

@@ -8,17 +8,16 @@ from typing import IO
 
 from tuner_service.errors import TunerError
 from tuner_service.process import isolation
-from tuner_service.text import UnreadableError
+from tuner_service.text import BadLine, UnreadableError
 
 from . import commands, foreign, json, log, onnx, table, xlsx
 from .collector import Collector
 from .miopen.printer import miopen_command
-from .reading import BadLine, Item, Reading
+from .reading import Item, Reading
 from .sizes import Dims
 from .source import Source
 
 __all__ = [
-    "BadLine",
     "Item",
     "Reading",
     "miopen_command",

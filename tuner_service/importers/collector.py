@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tuner_service.errors import InputError
-from tuner_service.text import UnreadableError
+from tuner_service.text import BadLine, UnreadableError, printable
 
 from . import capacity
-from .reading import BadLine, Item, Reading, merge_into, printable, quoted
+from .reading import Item, Reading, merge_into, quoted
 from .source import Source
 
 Entry = TypeVar("Entry")

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
 from tuner_service.records import Adapter
-from tuner_service.text import UnreadableError
+from tuner_service.text import BadLine, UnreadableError
+from tuner_service.text import printable as printable
 
 from .capacity import MAX_COUNT
 
@@ -23,19 +24,6 @@ class Item:
     """The split of the reduction that the source asks for."""
     adapters: frozenset[Adapter] = frozenset()
     """What a spec needs beside the winner, for the model's ops that are this problem."""
-
-
-@dataclass(frozen=True, slots=True)
-class BadLine:
-    origin: str
-    line: int | None
-    cause: str
-    text: str | None = None
-    """The line itself, or the start of a long one."""
-
-    def __str__(self) -> str:
-        place = self.origin if self.line is None else f"{self.origin}:{self.line}"
-        return printable(f"{place}: {self.cause}")
 
 
 @dataclass
@@ -88,10 +76,3 @@ def merge_into(items: dict[str, Item], item: Item, times: int = 1) -> Item:
 
 def quoted(line: str) -> str:
     return printable(line[:_LONGEST_QUOTE].expandtabs().strip())
-
-
-def printable(text: str) -> str:
-    """Users' text, with the characters that a terminal would act on spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,7 +1,7 @@
 """From a request's problems and text to what the store takes."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tuner_service import importers
@@ -11,7 +11,6 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Options
 from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.schemas.errors import BadInput
-from tuner_service.schemas.jobs import BadLine
 from tuner_service.schemas.requests import (
     FOR_SPEC_SHARE,
     MAX_PROBLEMS,
@@ -22,6 +21,7 @@ from tuner_service.schemas.requests import (
 )
 from tuner_service.search import STRATEGIES
 from tuner_service.store.admission import JobRequest, merged
+from tuner_service.text import BadLine
 
 
 @dataclass
@@ -83,7 +83,7 @@ def _item(data: Any) -> BatchItem:
 
 
 def _add_text(reading: importers.Reading, request: BatchRequest, read: Read) -> None:
-    read.skipped += [BadLine(**asdict(line)) for line in reading.errors]
+    read.skipped += reading.errors
     read.warnings += map(str, reading.warnings)
     for item in reading.items:
         split_k = None if request.split_k else item.split_k

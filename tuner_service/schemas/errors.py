@@ -2,8 +2,7 @@
 
 from tuner_service.errors import InputError, TunerError
 from tuner_service.errors import Unavailable as Unavailable
-
-from .jobs import BadLine
+from tuner_service.text import BadLine
 
 
 class BadInput(InputError):

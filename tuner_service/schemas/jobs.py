@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from tuner_service.records import DefaultStatus, Knobs, Options, TrialStatus
+from tuner_service.text import BadLine
 
 from .base import Answer
 from .winners import WinnerView
@@ -131,17 +132,6 @@ class BatchSummary(Answer):
     model_results: list[ModelResult] = Field(
         default=[], description="Whole models, as `tuner compile --verify` has raced them"
     )
-
-
-class BadLine(Answer):
-    origin: str
-    line: int | None
-    cause: str
-    text: str | None = Field(default=None, description="The line, or the start of a long one")
-
-    def __str__(self) -> str:
-        place = self.origin if self.line is None else f"{self.origin}:{self.line}"
-        return f"{place}: {self.cause}"
 
 
 class BatchView(BatchSummary):

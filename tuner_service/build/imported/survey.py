@@ -16,11 +16,11 @@ from tuner_service.compiler.reading import attribute, parse, walk
 from tuner_service.compiler.root import Root
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields, axes, fit_right_pad
-from tuner_service.importers.reading import printable
 from tuner_service.problem import Conv, shapes
 from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
+from tuner_service.text import printable
 
 from ..dynamic.choosing import ENTRY, GENERAL, TensorType, at_sizes, symbol_at
 from .linalg_ops import (
