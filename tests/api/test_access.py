@@ -1,5 +1,4 @@
 import pytest
-from fastapi import APIRouter
 from fastapi.testclient import TestClient
 from pydantic import SecretStr
 
@@ -7,6 +6,7 @@ from tests.store.samples import count
 from tests.support import SMALL, tuner
 from tuner_service.api.app import create_app
 from tuner_service.api.body_size import MAX_JSON
+from tuner_service.dashboard.rendering import STATIC_URL
 from tuner_service.store import tables
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -18,11 +18,7 @@ READER, WRITER = ({"Authorization": f"Bearer {token}"} for token in ("may-read",
 def guarded(service):
     service.settings.read_token = SecretStr("may-read")
     service.settings.write_token = SecretStr("may-write")
-    pages = APIRouter()
-    for path in "/page", "/login", "/static/style.css":
-        pages.get(path)(lambda: "text")
-    app = create_app(service, [pages], public=["/static/"], sign_in="/login")
-    return TestClient(app, base_url="http://tuner.test", follow_redirects=False)
+    return TestClient(create_app(service), base_url="http://tuner.test", follow_redirects=False)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +52,8 @@ def test_what_each_token_may_do(guarded):
         callers = {}, wrong, READER, WRITER
         return [guarded.request(method, path, json=body, headers=h).status_code for h in callers]
 
-    assert statuses("GET", "/healthz") == statuses("GET", "/static/style.css") == [200] * 4
-    for path in "/v1/winners", "/metrics", "/page":
+    assert statuses("GET", "/healthz") == statuses("GET", f"{STATIC_URL}/base.css") == [200] * 4
+    for path in "/v1/winners", "/metrics", "/jobs":
         assert statuses("GET", path) == [401, 401, 200, 200]
     assert statuses("POST", "/v1/lookup", BODY) == [401, 401, 200, 200]
     for route in "/v1/lookup", "/v1/spec":
@@ -66,8 +62,8 @@ def test_what_each_token_may_do(guarded):
 
 
 def test_a_browser_signs_in(guarded):
-    sent_away = guarded.get("/page?a=1", headers={"Accept": "text/html"})
-    assert sent_away.headers["Location"] == "/login?next=%2Fpage%3Fa%3D1"
+    sent_away = guarded.get("/jobs?a=1", headers={"Accept": "text/html"})
+    assert sent_away.headers["Location"] == "/sign-in?next=%2Fjobs%3Fa%3D1"
     session = guarded.post("/v1/session", headers=WRITER)
     assert session.json() == {"role": "write"}
     assert "may-write" not in session.headers["Set-Cookie"]
@@ -75,10 +71,10 @@ def test_a_browser_signs_in(guarded):
     foreign = {"Origin": "http://other.test"}
     assert guarded.post("/v1/batches", json=BODY, headers=foreign).status_code == 403
     copy = {"Cookie": session.headers["Set-Cookie"].partition(";")[0]}
-    assert guarded.get("/page", headers=copy).status_code == 200
+    assert guarded.get("/jobs", headers=copy).status_code == 200
     guarded.delete("/v1/session")
-    assert guarded.get("/page").status_code == 401
-    assert guarded.get("/page", headers=copy).status_code == 401
+    assert guarded.get("/jobs").status_code == 401
+    assert guarded.get("/jobs", headers=copy).status_code == 401
 
 
 def test_a_sign_in_ends_with_the_next_and_for_every_process(guarded, service):

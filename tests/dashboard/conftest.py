@@ -11,7 +11,6 @@ from playwright.sync_api import expect, sync_playwright
 from tests.service.processes import until
 from tests.store.fixtures import *  # noqa: F403
 from tests.support import require
-from tuner_service import dashboard
 from tuner_service.api.app import create_app
 
 OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
@@ -27,7 +26,7 @@ def tokens(monkeypatch):
 
 @pytest.fixture
 def app(service):
-    return create_app(service, **dashboard.parts())
+    return create_app(service)
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from tests.dashboard.support import Reader, queue, rows_of, run
 from tests.released.files import exported, restore
 from tests.store.samples import OLDER, TARGET, store_winner, trial, winner
 from tests.support import SMALL, conv, tuner
-from tuner_service import dashboard
 from tuner_service.api.app import create_app
 from tuner_service.dashboard import downloads, winners
 from tuner_service.importers import miopen_command
@@ -172,7 +171,7 @@ def test_a_replaced_winners_page_builds_that_winner(http, service):
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_the_first_releases_winners_name_the_markers_of_their_specs(database_url):
     restore(database_url)
-    app = create_app(service := Service(Settings()), **dashboard.parts())
+    app = create_app(service := Service(Settings()))
     http, checked = TestClient(app, base_url="http://127.0.0.1"), 0
     for line in exported("winner"):
         won = service.winner(line["winner"]["id"])

@@ -9,7 +9,6 @@ import hashlib
 import hmac
 import ipaddress
 import secrets
-from collections.abc import Sequence
 from typing import Literal
 from urllib.parse import quote, urlsplit
 
@@ -19,6 +18,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tuner_service.dashboard.forms import SIGN_IN
 from tuner_service.jobs.service import Service
 from tuner_service.schemas.base import Answer
 from tuner_service.schemas.errors import Denied, Unavailable
@@ -31,7 +31,7 @@ from .parameters import TheService
 Role = Literal["read", "write"]
 COOKIE = "tuner_session"
 _SAFE = ("GET", "HEAD", "OPTIONS")
-_OPEN = ("/healthz", "/openapi.json", "/docs")
+_OPEN = ("/healthz", "/openapi.json", "/docs", SIGN_IN)
 _POSTS_THAT_READ = ("/v1/lookup", "/v1/spec", "/v1/problems", "/v1/candidates", "/v1/session")
 _READ_ONLY = "this token may only read"
 
@@ -65,10 +65,8 @@ def _bearer(request: Request) -> str | None:
 
 
 class Access:
-    def __init__(
-        self, app: ASGIApp, service: Service, public: Sequence[str], sign_in: str | None
-    ) -> None:
-        self._app, self._public, self._sign_in = app, tuple(public), sign_in
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
         self._service, self._digests = service, _roles(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -83,7 +81,7 @@ class Access:
         # Against CSRF: a browser sends the cookie by itself, but never a bearer token.
         if not reading and not (self._digests and _bearer(request)) and _is_foreign(request):
             return problem(403, "Origin: a page of another site may not do this")
-        is_open = reading and (path in (*_OPEN, self._sign_in) or path.startswith(self._public))
+        is_open = reading and (path in _OPEN or path.startswith("/static/"))
         try:
             role = request.state.role = await self._role(request)
         except Unavailable as error:
@@ -92,9 +90,9 @@ class Access:
         if is_open:
             return None
         if role is None:
-            if self._sign_in and reading and "text/html" in request.headers.get("accept", ""):
+            if reading and "text/html" in request.headers.get("accept", ""):
                 back = f"{path}?{request.scope['query_string'].decode('latin-1')}".rstrip("?")
-                return RedirectResponse(f"{self._sign_in}?next={quote(back, safe='')}", 303)
+                return RedirectResponse(f"{SIGN_IN}?next={quote(back, safe='')}", 303)
             challenge = {"WWW-Authenticate": "Bearer"}
             return problem(401, "a valid bearer token is needed (TUNER_TOKEN)", headers=challenge)
         if role == "read" and not reading and path not in _POSTS_THAT_READ:

@@ -1,28 +1,15 @@
-from collections.abc import Mapping, Sequence
 from weakref import WeakValueDictionary
 
-from fastapi import APIRouter, FastAPI
-from starlette.types import ASGIApp
+from fastapi import FastAPI
 
+from tuner_service import dashboard
 from tuner_service.jobs.service import Service
 
 from . import access, batches, body_size, errors, events, fleet, metrics, problems, winners
 
 
-def create_app(
-    service: Service,
-    routers: Sequence[APIRouter] = (),
-    mounts: Mapping[str, ASGIApp] | None = None,
-    public: Sequence[str] = (),
-    sign_in: str | None = None,
-    error_page: errors.ErrorPage | None = None,
-) -> FastAPI:
-    """`routers` and `mounts` come after the API's own routes, and follow its access rules.
-
-    Paths that begin with one of `public` can be read without a token. So can the page `sign_in`,
-    to which a browser without one is sent, with its destination in `next`.
-    `error_page` shows the errors of every path that is not the API's.
-    """
+def create_app(service: Service) -> FastAPI:
+    """The dashboard's pages come after the API's own routes, and follow its access rules."""
     app = FastAPI(
         title="tuner-service",
         summary="Tunes convolutions for the IREE compiler, and serves the winners.",
@@ -34,15 +21,12 @@ def create_app(
     app.state.registry = metrics.registry_for(service.database)
     app.state.feeds = WeakValueDictionary()  # By path, for as long as someone watches.
     app.state.is_closing = lambda: False
-    errors.install(app, error_page)
+    errors.install(app)
     for module in winners, batches, events, problems, fleet, metrics, access:
         app.include_router(module.router, responses=errors.RESPONSES)
-    for router in routers:
-        app.include_router(router, include_in_schema=False)
-    for path, mounted in (mounts or {}).items():
-        app.mount(path, mounted)
+    dashboard.add_to(app)
     app.add_middleware(body_size.BodyLimit)
-    app.add_middleware(access.Access, service=service, public=public, sign_in=sign_in)
+    app.add_middleware(access.Access, service=service)
     app.add_middleware(metrics.Observed, registry=app.state.registry)
     _complete_schema(app)
     return app

@@ -1,7 +1,7 @@
 """Errors as RFC 9457 problem details, or outside the API as pages."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from tuner_service.dashboard.rendering import error_page
 from tuner_service.errors import TunerError
 from tuner_service.schemas.errors import STATUS, BadInput
 from tuner_service.schemas.requests import field_name
@@ -18,7 +19,6 @@ from tuner_service.text import BadLine
 MEDIA_TYPE = "application/problem+json"
 MAX_LINES = 1000
 _API = ("v1", "healthz", "metrics", "openapi.json")
-ErrorPage = Callable[[Request, int, str], Response]
 
 
 class ProblemDetails(BaseModel):
@@ -61,17 +61,14 @@ def failure(
     lines: list[BadLine] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> Response:
-    page: ErrorPage | None = request.app.state.error_page
-    if not page or request.scope["path"].lstrip("/").partition("/")[0] in _API:
+    if request.scope["path"].lstrip("/").partition("/")[0] in _API:
         return problem(status, detail, lines, headers)
-    response = page(request, status, detail)
+    response = error_page(request, status, detail)
     response.headers.update(headers or {})
     return response
 
 
-def install(app: FastAPI, page: ErrorPage | None) -> None:
-    app.state.error_page = page
-
+def install(app: FastAPI) -> None:
     @app.exception_handler(TunerError)
     def ours(request: Request, error: TunerError) -> Response:
         status = next((STATUS[kind] for kind in type(error).__mro__ if kind in STATUS), 500)

@@ -4,7 +4,7 @@ import gc
 import signal
 import socket
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -15,11 +15,6 @@ from tuner_service.listener import Listener
 from tuner_service.settings import load_settings
 
 from .options import DeviceUri, Flags
-
-if TYPE_CHECKING:
-    from fastapi import FastAPI
-
-    from tuner_service.jobs.service import Service
 
 
 def serve(
@@ -33,6 +28,7 @@ def serve(
     import uvicorn
 
     from tuner_service.api.access import is_loopback
+    from tuner_service.api.app import create_app
     from tuner_service.jobs import liveness, logs, supervisor
     from tuner_service.jobs.service import Service
 
@@ -45,7 +41,7 @@ def serve(
     listener = _bound(host, port)
     service = Service(settings)
     service.queue.prepare()
-    app = _app(service)
+    app = create_app(service)
     config = uvicorn.Config(
         app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75
     )
@@ -69,13 +65,6 @@ def serve(
             server.run([listener])
     except KeyboardInterrupt:
         logs.log("stopped")
-
-
-def _app(service: "Service") -> "FastAPI":
-    from tuner_service import dashboard
-    from tuner_service.api.app import create_app
-
-    return create_app(service, **dashboard.parts())
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -2,20 +2,15 @@
 
 from typing import Any
 
+from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
 from . import batch, downloads, forms, job, overview, problem, winners
-from .rendering import STATIC_FOLDER, STATIC_URL, compile_templates, error_page
+from .rendering import STATIC_FOLDER, STATIC_URL, compile_templates
 
 
-def parts() -> dict[str, Any]:
-    """The arguments that add the dashboard to the API's application."""
+def add_to(app: FastAPI) -> None:
     compile_templates()
-    pages = overview, winners, downloads, problem, job, batch, forms
-    return {
-        "routers": [module.router for module in pages],
-        "mounts": {STATIC_URL: StaticFiles(directory=STATIC_FOLDER)},
-        "public": ["/static/"],
-        "sign_in": forms.SIGN_IN,
-        "error_page": error_page,
-    }
+    for module in overview, winners, downloads, problem, job, batch, forms:
+        app.include_router(module.router, include_in_schema=False)
+    app.mount(STATIC_URL, StaticFiles(directory=STATIC_FOLDER))
