@@ -31,7 +31,8 @@ def claim_batch_jobs(
     if not (found := batches.shared_budget(db, job_id)):
         return None, [(job, 1)]
     total_s, members = found
-    takers = 1 if worker.local else 1 + workers.count_idle(db, worker.target_id)
+    peers = [each for each in workers.views(db) if each.target == worker.target_id and each.alive]
+    takers = 1 if worker.local else 1 + sum(not (each.local or each.job) for each in peers)
     taken = _take(members, job_id, takers)
     # Half of the time goes by the number of problems, and half by their FLOPs.
     share = (len(taken) / len(members) + sum(map(_flops, taken)) / sum(map(_flops, members))) / 2

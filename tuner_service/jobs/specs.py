@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-import sqlalchemy as sa
-
 from tuner_service.backends import make_spec
 from tuner_service.compiler.spec import best_entries
 from tuner_service.errors import InputError
@@ -28,13 +26,17 @@ def build(database: Database, finder: Finder, request: SpecRequest) -> tuple[Spe
         named = request.target or (request.batch and batches.row(db, request.batch).target_id)
         target = target_of(db, named, request.accept)
         among = sources(db, target, request.accept)
-        keys = sorted({*_keys(db, among, request), *given})
+        in_batch = batches.options_by_key(db, request.batch) if request.batch else {}
+        if request.selects:
+            keys = sorted({*in_batch, *(request.keys or ()), *given})
+        else:
+            keys = sorted({key for each in among for key in winners.current_keys(db, each.id)})
         if len(keys) > MAX_WINNERS:
             raise InputError(
                 f"a spec takes at most {MAX_WINNERS} winners, and there are {len(keys)}: "
                 "ask for those of a batch or of some problems"
             )
-        direct = batches.direct_keys(db, request.batch) if request.batch else set()
+        direct = {key for key, options in in_batch.items() if not options.winograd}
         others = [key for key in keys if key not in direct]
         found = winners.first_serving(db, among, others, request.winograd)
         found |= winners.first_serving(db, among, sorted(direct), winograd=False)
@@ -66,7 +68,7 @@ def build(database: Database, finder: Finder, request: SpecRequest) -> tuple[Spe
 
 def of_winner(database: Database, winner: WinnerView, request: SpecRequest) -> SpecView:
     """Whether or not it is the one that is served."""
-    if request.batch or request.keys is not None or request.problems is not None:
+    if request.selects:
         raise InputError("winner: give either that, or a batch, keys or problems")
     if winner.unsafe:
         raise InputError("winner: it is an unsafe Winograd kernel; `tuner revalidate` replaces it")
@@ -117,9 +119,3 @@ def _stand_ins(
 
 def _fault(conv: Conv, fault: Fault) -> str:
     return f"{conv.notation} has no winner, and IREE's default is faulty there ({fault.cause})"
-
-
-def _keys(db: sa.Connection, among: list[Target], request: SpecRequest) -> list[str]:
-    if request.batch or request.keys is not None or request.problems is not None:
-        return [*(request.keys or ()), *(batches.keys(db, request.batch) if request.batch else ())]
-    return [key for target in among for key in winners.current_keys(db, target.id)]

@@ -134,6 +134,10 @@ class SpecRequest(WinnersRequest):
     accept: Accept = Field(default="exact", description="The loosest match that may go in")
     merge: Text | None = Field(default=None, description="The text of a spec to merge with")
 
+    @property
+    def selects(self) -> bool:
+        return bool(self.batch) or self.keys is not None or self.problems is not None
+
 
 class RevalidationRequest(Request):
     model_config = _examples({"scope": "stale"})

@@ -14,7 +14,7 @@ from tuner_service.schemas.jobs import Kind
 from tuner_service.schemas.winners import WinnerView
 
 from . import problems, targets, winners
-from .sql import Row, chunks, now
+from .sql import Row, now, rows_in
 from .tables import LIVE_JOB, batch_jobs, jobs
 
 
@@ -124,11 +124,7 @@ def _row(
 
 def _live(db: sa.Connection, target: Target, keys: Sequence[str]) -> dict[str, Row]:
     query = jobs.select().where(LIVE_JOB, jobs.c.target_id == target.id)
-    return {
-        job.problem_key: job
-        for chunk in chunks(keys)
-        for job in db.execute(query.where(jobs.c.problem_key.in_(chunk)))
-    }
+    return {job.problem_key: job for job in rows_in(db, query, jobs.c.problem_key, keys)}
 
 
 def _join(db: sa.Connection, job: Row, terms: BatchSettings, options: Options) -> bool:
@@ -188,7 +184,6 @@ def _past_jobs(db: sa.Connection, target: Target, keys: list[str]) -> dict[str, 
     device = [target, *targets.predecessors(targets.known(db), target)]
     query = jobs.select().where(jobs.c.target_id.in_(t.id for t in device), ~jobs.c.cached)
     found: dict[str, list[Row]] = {key: [] for key in keys}
-    for chunk in chunks(keys):
-        for job in db.execute(query.where(jobs.c.problem_key.in_(chunk))):
-            found[job.problem_key].append(job)
+    for job in rows_in(db, query, jobs.c.problem_key, keys):
+        found[job.problem_key].append(job)
     return found

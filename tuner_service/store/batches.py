@@ -59,16 +59,10 @@ def holding(db: sa.Connection, job_id: str) -> Sequence[Row]:
     return db.execute(query.order_by(batches.c.created_at)).all()
 
 
-def keys(db: sa.Connection, batch_id: str) -> Sequence[str]:
-    query = sa.select(jobs.c.problem_key).join(batch_jobs)
-    return db.scalars(query.where(batch_jobs.c.batch_id == row(db, batch_id).id)).all()
-
-
-def direct_keys(db: sa.Connection, batch_id: str) -> set[str]:
-    """Of its jobs that ruled out Winograd."""
+def options_by_key(db: sa.Connection, batch_id: str) -> dict[str, Options]:
     query = sa.select(jobs.c.problem_key, jobs.c.options).join(batch_jobs)
     found = db.execute(query.where(batch_jobs.c.batch_id == row(db, batch_id).id))
-    return {key for key, options in found if not Options(**options).winograd}
+    return {key: Options(**options) for key, options in found}
 
 
 def shared_budget(db: sa.Connection, job_id: str) -> tuple[float, Sequence[Member]] | None:

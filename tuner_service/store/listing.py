@@ -123,8 +123,3 @@ def described(db: sa.Connection, ids: Sequence[str]) -> list[dict[str, Any]]:
     rows = db.execute(query.join_from(winners, problems).where(winners.c.id.in_(ids)))
     found = {data["id"]: data for data in fields(db, rows)}
     return [found[each] for each in ids]
-
-
-def count(db: sa.Connection, wanted: WinnerFilter) -> int:
-    query = sa.select(sa.func.count()).select_from(winners).where(*conditions(db, wanted))
-    return db.execute(query).scalar_one()

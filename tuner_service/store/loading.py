@@ -16,7 +16,7 @@ from tuner_service.schemas.jobs import LIVE
 
 from . import problems, tables, targets, trials, winners
 from .lines import BatchLine, JobLine, Line, ProblemLine, TargetLine, TrialLine, WinnerLine
-from .sql import chunks, insert_new, now, upsert
+from .sql import insert_new, now, rows_in, upsert
 from .upgrades import OUT_OF_BUDGET_ERROR, upgraded_entry
 
 _REFERENCES = {
@@ -40,11 +40,10 @@ def _check_references(db: sa.Connection, part: Sequence[tuple[str, Line]]) -> No
     holders = [(place, each) for place, line in part for each in (line, *_members(line))]
     for name, column in _REFERENCES.items():
         wanted = {id: place for place, each in holders if (id := getattr(each, name, None))}
-        for chunk in chunks(list(wanted)):
-            found = set(db.scalars(sa.select(column).where(column.in_(chunk))))
-            if missing := [id for id in chunk if id not in found]:
-                cause = f"{name}: no earlier line defines {missing[0]!r}"
-                raise InputError(f"{wanted[missing[0]]}: {cause}")
+        found = {id for (id,) in rows_in(db, sa.select(column), column, list(wanted))}
+        if missing := [id for id in wanted if id not in found]:
+            cause = f"{name}: no earlier line defines {missing[0]!r}"
+            raise InputError(f"{wanted[missing[0]]}: {cause}")
 
 
 def _members(line: Line) -> Sequence[object]:

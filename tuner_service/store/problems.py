@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from tuner_service.problem import Conv
 from tuner_service.schemas.errors import NotFound
 
-from .sql import chunks, insert_new, upsert
+from .sql import insert_new, rows_in, upsert
 from .tables import names, problems
 
 
@@ -36,11 +36,8 @@ def row_of(conv: Conv) -> dict[str, Any]:
 
 def among(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:
     """Those that are stored."""
-    return {
-        row.key: Conv.from_json(row.problem | {"name": row.name})
-        for chunk in chunks(keys)
-        for row in db.execute(problems.select().where(problems.c.key.in_(chunk)))
-    }
+    rows = rows_in(db, problems.select(), problems.c.key, keys)
+    return {row.key: Conv.from_json(row.problem | {"name": row.name}) for row in rows}
 
 
 def load(db: sa.Connection, keys: Sequence[str]) -> dict[str, Conv]:

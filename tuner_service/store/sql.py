@@ -59,3 +59,10 @@ def insert_new(db: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]
 def chunks(values: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
     """A statement takes only so many parameters."""
     return (values[start : start + size] for start in range(0, len(values), size))
+
+
+def rows_in(
+    db: sa.Connection, query: Select, column: sa.ColumnElement[str], values: Sequence[str]
+) -> list[Row]:
+    """The query's rows whose column has one of the values, however many those are."""
+    return [row for chunk in chunks(values) for row in db.execute(query.where(column.in_(chunk)))]

@@ -13,7 +13,7 @@ from tuner_service.schemas.base import Page
 from tuner_service.schemas.jobs import TrialView
 
 from . import paging
-from .sql import Row, Select, chunks
+from .sql import Row, Select, rows_in
 from .tables import jobs, trials
 
 MAX_MESSAGE = 8000
@@ -101,7 +101,6 @@ def _failures(db: sa.Connection, target: Target, convs: Sequence[Conv]) -> dict[
     query = query.join_from(jobs, trials).where(jobs.c.target_id == target.id)
     query = query.where(trials.c.median_us.is_(None)).order_by(trials.c.status.desc())
     found = defaultdict(list)
-    for chunk in chunks([conv.key for conv in convs]):
-        for row in db.execute(query.where(jobs.c.problem_key.in_(chunk))):
-            found[row.problem_key].append(row)
+    for row in rows_in(db, query, jobs.c.problem_key, [conv.key for conv in convs]):
+        found[row.problem_key].append(row)
     return found

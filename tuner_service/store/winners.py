@@ -11,7 +11,7 @@ from tuner_service.records import Entry, Pins, Target, Winner
 from tuner_service.schemas.winners import WinnerView
 
 from . import similarity, targets
-from .sql import Row, chunks, insert_new
+from .sql import Row, chunks, insert_new, rows_in
 from .tables import entries, root_ops, winners
 
 CURRENT = winners.c.is_current == sa.true()
@@ -151,11 +151,7 @@ def contenders(db: sa.Connection, target_id: str, keys: Sequence[str]) -> list[W
     kinds = winners.c.is_current, winners.c.is_reserve, winners.c.is_rival
     query = sa.select(*COLUMNS).where(winners.c.target_id == target_id, sa.or_(*kinds))
     query = query.order_by(*(c.desc() for c in (*kinds, *(winners.c[n] for n in _PRECEDENCE))))
-    return [
-        winner
-        for chunk in chunks(keys)
-        for winner in views(db, db.execute(query.where(winners.c.problem_key.in_(chunk))))
-    ]
+    return views(db, rows_in(db, query, winners.c.problem_key, keys))
 
 
 def first_serving(
@@ -187,12 +183,9 @@ def keys_to_revalidate(db: sa.Connection, target: Target) -> list[str]:
 
 
 def with_unsettled_rivals(db: sa.Connection, target_id: str, keys: Sequence[str]) -> set[str]:
-    wanted = winners.c.is_rival & ~winners.c.settled
-    return {
-        key
-        for chunk in chunks(keys)
-        for key in _keys(db, target_id, wanted & winners.c.problem_key.in_(chunk))
-    }
+    query = sa.select(winners.c.problem_key).where(winners.c.target_id == target_id)
+    query = query.where(winners.c.is_rival, ~winners.c.settled)
+    return {key for (key,) in rows_in(db, query, winners.c.problem_key, keys)}
 
 
 def _keys(db: sa.Connection, target_id: str, wanted: sa.ColumnElement[bool]) -> list[str]:
@@ -201,11 +194,8 @@ def _keys(db: sa.Connection, target_id: str, wanted: sa.ColumnElement[bool]) -> 
 
 
 def by_id(db: sa.Connection, ids: Sequence[str]) -> dict[str, WinnerView]:
-    return {
-        winner.id: winner
-        for chunk in chunks(ids)
-        for winner in views(db, db.execute(sa.select(*COLUMNS).where(winners.c.id.in_(chunk))))
-    }
+    rows = rows_in(db, sa.select(*COLUMNS), winners.c.id, ids)
+    return {winner.id: winner for winner in views(db, rows)}
 
 
 def of_problem(db: sa.Connection, key: str) -> list[WinnerView]:
@@ -221,6 +211,5 @@ def load_entries(db: sa.Connection, into: Iterable[WinnerView]) -> None:
     text = entries.c.matcher, entries.c.config, entries.c.definitions, entries.c.absorbs
     query = sa.select(entries.c.winner_id, root_ops.c.stage, root_ops.c.signature, *text)
     query = query.join_from(entries, root_ops).order_by(entries.c.winner_id, entries.c.position)
-    for chunk in chunks(list(lists)):
-        for winner_id, *entry in db.execute(query.where(entries.c.winner_id.in_(chunk))):
-            lists[winner_id].append(Entry(*entry))
+    for winner_id, *entry in rows_in(db, query, entries.c.winner_id, list(lists)):
+        lists[winner_id].append(Entry(*entry))

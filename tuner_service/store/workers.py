@@ -51,12 +51,6 @@ def serving(db: sa.Connection) -> dict[str, int]:
     return dict(db.execute(query.group_by(workers.c.target_id)).all())
 
 
-def count_idle(db: sa.Connection, target_id: str) -> int:
-    busy = sa.select(jobs).where(jobs.c.state == "running", jobs.c.worker_id == workers.c.id)
-    live = workers.c.target_id == target_id, _ALIVE, ~workers.c.local
-    return db.execute(sa.select(sa.func.count()).where(*live, ~busy.exists())).scalar_one()
-
-
 def views(db: sa.Connection) -> list[WorkerView]:
     running = (jobs.c.state == "running") & (jobs.c.worker_id == workers.c.id)
     job = sa.select(sa.func.min(jobs.c.id)).where(running).scalar_subquery()
