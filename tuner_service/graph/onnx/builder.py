@@ -22,7 +22,8 @@ from .tensors import Body, Builder, Call, Refusal, Tensor, numpy_type
 
 Lowering = Callable[..., Tensor | Sequence[Tensor]]
 """Takes the builder, the node's inputs by place and its attributes by name. What its signature
-does not name, it does not get: the node is refused. `count` is that of the results."""
+does not name, it does not get: the node is refused. `count` is that of the results, and
+`**window` stands for `geometry.WINDOW_ATTRIBUTES`."""
 
 _BROADCASTING = (
     {"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "Where"}
@@ -204,4 +205,5 @@ def _reads(lowering: Lowering) -> tuple[float, set[str]]:
     kinds = [each.kind for each in parameters]
     places = kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) - 1
     names = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
+    names.update(geometry.WINDOW_ATTRIBUTES if inspect.Parameter.VAR_KEYWORD in kinds else ())
     return np.inf if inspect.Parameter.VAR_POSITIONAL in kinds else places, names

@@ -6,14 +6,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tuner_service.importers.onnx.nodes import WEIGHT
 from tuner_service.problem.sizes import Dim, Size, is_less, maximum, product, unknown
 
 from . import geometry
 from .opsets import OPSET, schema_of
 from .tensors import CODES, DTYPE_NAMES, MAY_DROP_NAN, SMALL, Body, Call, Refusal, Tensor
-
-_FILTER = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
-"""Its place among the inputs."""
 
 
 def results(call: Call) -> tuple[Tensor, ...]:
@@ -68,7 +66,7 @@ def _types(call: Call) -> Sequence[tuple[str, Sequence[Dim | None]]]:
             windows = geometry.fitted(x, call.attributes["kernel_shape"], call.attributes)
             return [(x.dtype, [*x.shape[:2], *(each.count for each in windows)])]
         case "Conv" | "ConvInteger" | "QLinearConv":
-            w, groups = call.given[_FILTER[call.op]], call.attributes.get("group", 1)
+            w, groups = call.given[WEIGHT[call.op]], call.attributes.get("group", 1)
             windows = geometry.fitted(x, w.shape[2:], call.attributes)
             channels = "its input and its weight differ in channels"
             x.out.require_equal(x.shape[1], w.shape[1] * groups, channels)

@@ -19,7 +19,7 @@ _DTYPES = {
     TensorProto.INT8: "i8",
     TensorProto.UINT8: "u8",
 }
-_WEIGHT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
+WEIGHT = {"Conv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
 """Its place among the inputs."""
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -49,7 +49,7 @@ def problem(
     """`unbound` are the symbolic sizes of the model's inputs that have no value."""
     _check_operation(node)
     attributes = _Attributes(node)
-    names = node.input[0], node.input[_WEIGHT[node.op_type]]
+    names = node.input[0], node.input[WEIGHT[node.op_type]]
     (x_type, x_dims), (w_type, w_dims) = (tensors.get(name, (0, None)) for name in names)
     batch, channels, *size = _static(node.input[0], x_dims, unbound)
     w = _weight(names[1], w_dims, attributes.ints("kernel_shape"), unbound)
@@ -87,10 +87,10 @@ def problem(
 
 def _check_operation(node: NodeProto) -> None:
     standard = node.domain in ("", "ai.onnx")
-    if not standard or node.op_type not in _WEIGHT:
+    if not standard or node.op_type not in WEIGHT:
         name = node.op_type if standard else f"{node.domain}.{node.op_type}"
         raise InputError(f"unsupported operation {name}")
-    if len(node.input) <= _WEIGHT[node.op_type]:
+    if len(node.input) <= WEIGHT[node.op_type]:
         raise InputError("needs an input and a weight")
 
 

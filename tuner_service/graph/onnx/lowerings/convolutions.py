@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod
+from typing import Any
 
 from tuner_service.problem.sizes import LONGEST, product
 
@@ -22,18 +23,14 @@ def convolution(
     x: Tensor,
     w: Tensor,
     *others: Tensor | None,
-    kernel_shape: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    auto_pad: str = "NOTSET",
     group: int = 1,
+    **window: Any,
 ) -> Tensor:
     """`others` are a bias, or for `ConvInteger` the zero points."""
     if not (w.is_static and 3 <= x.rank <= 5):
         raise Refusal("it needs a weight of fixed sizes, and one to three spatial axes")
-    lists = {"strides": strides or None, "dilations": dilations or None}
-    windows = geometry.fitted(x, w.shape[2:], lists | {"pads": pads, "auto_pad": auto_pad})
+    lists = {name: window.get(name) or None for name in ("strides", "dilations")}
+    windows = geometry.fitted(x, w.shape[2:], window)
     out.require_equal(x.shape[1], w.shape[1] * group, "its input and its weight differ in channels")
     x = x.reshape([x.shape[0], w.shape[1] * group, *x.shape[2:]])
     sides = [*(each.before for each in windows), *(each.after for each in windows)]
@@ -78,24 +75,15 @@ def transposed(
     w: Tensor,
     bias: Tensor | None = None,
     *,
-    kernel_shape: Ints | None = None,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str | None = None,
     group: int = 1,
     output_padding: Ints | None = None,
     output_shape: Ints | None = None,
+    **window: Any,
 ) -> Tensor:
     """A forward convolution of the spread-out input with the flipped filter."""
     if x.dtype not in FLOATS:
         raise Refusal(f"tensors of {x.dtype} are not supported")
-    given = {
-        "kernel_shape": kernel_shape,
-        "strides": strides,
-        "dilations": dilations,
-        "pads": pads,
-        "auto_pad": auto_pad,
+    given = window | {
         "group": group,
         "output_padding": output_padding,
         "output_shape": output_shape,

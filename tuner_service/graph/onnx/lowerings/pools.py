@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from math import inf
+from typing import Any
 
 from tuner_service.problem.sizes import LONGEST, Dim, maximum, product
 
@@ -46,20 +47,14 @@ def pool(
     x: Tensor,
     *,
     kernel_shape: Ints,
-    strides: Ints = (),
-    dilations: Ints = (),
-    pads: Ints = (),
-    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     storage_order: int = 0,
     p: int = 2,
     count: int,
+    **window: Any,
 ) -> list[Tensor]:
-    given = {"strides": strides, "dilations": dilations, "pads": pads}
-    windows = geometry.fitted(
-        x, kernel_shape, given | {"auto_pad": auto_pad, "ceil_mode": ceil_mode}
-    )
+    windows = geometry.fitted(x, kernel_shape, window | {"ceil_mode": ceil_mode})
     if kind == "Lp":
         return [out("Pow", _summed(out("Pow", abs(x), float(p)), windows), 1 / p)]
     if kind == "Average":
@@ -68,7 +63,7 @@ def pool(
         raise Refusal("more than three spatial axes are not supported")
     real = x if x.dtype in FLOATS else x.cast("f32")
     padded = _padded(real, windows, -inf)
-    lists = {"strides": strides or None, "dilations": dilations or None}
+    lists = {name: window.get(name) or None for name in ("strides", "dilations")}
     most = keeping_nan(padded, "MaxPool", kernel_shape=kernel_shape, **lists)
     most = most.reshape([*x.shape[:2], *(each.count for each in windows)])
     places = [_places(padded, most, windows, storage_order)] if count > 1 else []

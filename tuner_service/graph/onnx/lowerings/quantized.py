@@ -1,13 +1,13 @@
 """Quantization as plain arithmetic, where it has a form that no kernel of bytes takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tuner_service.problem.dtypes import INTEGER_RANGE
 
 from ..builder import Lowering
 from ..tensors import DTYPE_NAMES, Builder, Refusal, Tensor
 
-Ints = Sequence[int]
 _RANGES = {**INTEGER_RANGE, "i16": (-(2**15), 2**15 - 1)}
 
 
@@ -90,20 +90,12 @@ def linear_product(out: Builder, *inputs: Tensor) -> Tensor:
 
 
 def linear_convolution(
-    out: Builder,
-    *inputs: Tensor,
-    kernel_shape: Ints | None = None,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str | None = None,
-    group: int = 1,
+    out: Builder, *inputs: Tensor, kernel_shape: Sequence[int] = (), group: int = 1, **window: Any
 ) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, *bias = inputs
     if (zeros := w_zero.constant) is not None and zeros.min() == zeros.max():
         w_zero = out.tensor(zeros.flat[0])
-    lists = {"strides": strides, "dilations": dilations, "pads": pads}
-    sums = out("ConvInteger", x, w, x_zero, w_zero, auto_pad=auto_pad, group=group, **lists)
+    sums = out("ConvInteger", x, w, x_zero, w_zero, group=group, **window)
     sums = sums + bias[0].trailed(x.rank - 2) if bias else sums
     return _requantized(sums, x_scale * _spread(w_scale, sums, 1, 0), scale, zero)
 
