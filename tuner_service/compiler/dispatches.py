@@ -6,7 +6,6 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
-from iree.compiler import ir
 from iree.compiler.dialects import iree_codegen, linalg
 
 from tuner_service.records import Entry, Target
@@ -14,7 +13,7 @@ from tuner_service.records import Entry, Target
 from . import matchers
 from .invoke import run_compiler
 from .matchers import ANY, OP
-from .reading import ancestor, attribute, parse
+from .reading import ancestor, attribute, loop_sizes, parse
 from .text import MARKER
 
 
@@ -39,11 +38,7 @@ class Dispatch:
 
     @cached_property
     def bounds(self) -> list[int]:
-        sizes = {}
-        for operand, indexing in zip(self.op.operands, self.maps, strict=True):
-            for size, index in zip(operand.type.shape, indexing.results, strict=True):
-                if isinstance(index, ir.AffineDimExpr):
-                    sizes[index.position] = size
+        sizes = loop_sizes(self.op)
         return [sizes[loop] for loop in range(self.maps[0].n_dims)]
 
     @property
@@ -93,11 +88,7 @@ def annotated(entry: Entry) -> str:
 def find_dispatches(source: str, target: Target, flags: Sequence[str] = ()) -> list[Dispatch]:
     """The distinct dispatches, the costliest first. `flags` may name a preprocessing spec."""
     stop = ["--compile-to=executable-configurations", "--iree-codegen-add-tuner-attributes"]
-    return parse_dispatches(run_compiler([*target.flags, *flags, *stop], source=source))
-
-
-def parse_dispatches(configured: str) -> list[Dispatch]:
-    module = parse(configured)
+    module = parse(run_compiler([*target.flags, *flags, *stop], source=source))
     found = {}
     for op in iree_codegen.get_tuner_root_ops(module):
         if dispatch := describe(module, op.operation):

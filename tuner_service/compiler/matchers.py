@@ -33,7 +33,10 @@ ROLES: dict[Kind, tuple[str, ...]] = {
 def linalg_op(
     kind: Kind, dtypes: Sequence[str], maps: Sequence[str], sizes: Mapping[str, list[int]]
 ) -> str:
-    return loops(kind, dtypes, maps, sizes) + multiplies_and_adds(dtypes[:2])
+    """IREE's convolution matcher ignores the body, and its contraction matcher the casts."""
+    types = (*dtypes[:2], accumulator(dtypes[0]))
+    body = same_body(types, lambda out, x, w, total: multiply_add(out, dtypes[:2], x, w, total))
+    return loops(kind, dtypes, maps, sizes) + body
 
 
 def loops(
@@ -48,12 +51,6 @@ def loops(
         *(f"transform.iree.match.dims_equal %{r}, {each} : {PARAM}" for r, each in sizes.items()),
     ]
     return "\n".join(lines) + "\n"
-
-
-def multiplies_and_adds(dtypes: Sequence[str]) -> str:
-    """IREE's convolution matcher ignores the body, and its contraction matcher the casts."""
-    types = (*dtypes, accumulator(dtypes[0]))
-    return same_body(types, lambda out, x, w, total: multiply_add(out, dtypes, x, w, total))
 
 
 def same_body(dtypes: Sequence[str], body: Callable[[Writer, str, str, str], str]) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from iree.compiler import ir
+from iree.compiler.dialects import linalg
 
 
 def parse(text: str | bytes) -> Any:
@@ -28,6 +29,16 @@ def ancestor(op: Any, name: str) -> Any:
 
 def attribute(op: Any, name: str) -> Any:
     return op.attributes[name] if name in op.attributes else None  # noqa: SIM401
+
+
+def loop_sizes(op: Any) -> dict[int, int]:
+    """Of a linalg op, by each loop's position."""
+    return {
+        index.position: size
+        for operand, each in zip(op.operands, linalg.get_indexing_maps(op), strict=True)
+        for index, size in zip(each.value.results, getattr(operand.type, "shape", ()), strict=True)
+        if isinstance(index, ir.AffineDimExpr)
+    }
 
 
 def producer(value: Any, *names: str) -> Any:

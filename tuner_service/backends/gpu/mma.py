@@ -9,7 +9,6 @@ import numpy as np
 from iree.compiler import ir
 
 from tuner_service.codegen.table import Column, Domains, Table
-from tuner_service.compiler.dispatches import Dispatch
 from tuner_service.records import Knobs
 
 from . import prior
@@ -155,12 +154,6 @@ def _misreads_taps(gemm: Gemm, rows: Table) -> Column:
     return wrong
 
 
-def _reads_all(dispatch: Dispatch) -> bool:
-    """Without strides. To pad an input with unread ends, IREE asks for a negative padding."""
-    axes = zip(dispatch.op.operands[0].type.shape, dispatch.maps[0].results, strict=True)
-    return all(size == 1 + sum(dispatch.bounds[i] - 1 for i in loops_of(at)) for size, at in axes)
-
-
 def mma_tilings(op: GpuOp) -> list[MmaTilings]:
     """The methods that IREE can lower this op with, the usual one first."""
     dispatch, gpu = op.dispatch, op.gpu
@@ -171,7 +164,8 @@ def mma_tilings(op: GpuOp) -> list[MmaTilings]:
     else:
         views = {"igemm": implicit(dispatch)}
         if not scaled_loops(dispatch) and dims["input_channel"]:
-            views["direct"] = plain if _reads_all(dispatch) else None
+            # To pad an input with an unread tail, IREE asks for a negative padding.
+            views["direct"] = None if has_unread_tail(dispatch) else plain
             if plain.n and plain.m[-1] < plain.n[-1] and not plain.batch:
                 views["vector"] = plain
     return [

@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
-from tuner_service.compiler.reading import producer
+from tuner_service.compiler.reading import loop_sizes, producer
 from tuner_service.compiler.root import Index
 from tuner_service.compiler.text import literal
 from tuner_service.errors import InputError
@@ -55,13 +55,7 @@ def flops_of(op: Any) -> int:
         op.name.startswith("linalg.") and (is_convolution(op) or linalg.isa_contraction_op(op))
     ):
         return 0
-    loops = {
-        index.position: size
-        for operand, each in zip(op.operands, linalg.get_indexing_maps(op), strict=True)
-        for index, size in zip(each.value.results, getattr(operand.type, "shape", ()), strict=True)
-        if isinstance(index, ir.AffineDimExpr)
-    }
-    return 2 * prod(max(size, 0) for size in loops.values())
+    return 2 * prod(max(size, 0) for size in loop_sizes(op).values())
 
 
 def fields_of(op: Any) -> Fields:
