@@ -23,7 +23,7 @@ def problems(
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """Read and check problems, and merge equal ones."""
-    items = read_sources(sources, dims, skip_invalid)
+    items, _ = read_sources(sources, dims, skip_invalid)
     if as_json:
         entries = ",\n".join(json.dumps(_entry(item, miopen)) for item in items)
         print(f"[\n{entries}\n]")

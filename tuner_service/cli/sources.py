@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated
 
@@ -33,15 +32,9 @@ SkipInvalid = Annotated[
 
 
 def read_sources(
-    sources: list[str], dims: list[str] | sizes.Dims | None = None, skip_invalid: bool = False
-) -> list[Item]:
-    """`dims` is the value of `--dim`, or what `parse_dims` made of it."""
-    return _read_checked(sources, dims, skip_invalid)[0]
-
-
-def _read_checked(
-    sources: list[str], dims: list[str] | sizes.Dims | None, skip_invalid: bool
+    sources: list[str], dims: list[str] | None, skip_invalid: bool
 ) -> tuple[list[Item], int]:
+    """Also the count of bad lines."""
     items, bad = _read_all(sources, dims)
     if not items:
         raise InputError("no problem could be read")
@@ -59,11 +52,11 @@ def models_and_problems(
     first = next((i for i, word in enumerate(words) if word[:1] == "-" and word != "-"), len(words))
     models = [source for source in words[:first] if kind_of(source)]
     plain = [source for source in words[:first] if source not in models]
-    items, bad = _read_checked(plain, dims, skip_invalid) if plain else ([], 0)
+    items, bad = read_sources(plain, dims, skip_invalid) if plain else ([], 0)
     return [*items, *models], words[first:], bad
 
 
-def read_one(source: str, dims: list[str] | sizes.Dims | None = None) -> Item:
+def read_one(source: str, dims: list[str] | None = None) -> Item:
     items, bad = _read_all([source], dims)
     if bad:
         raise InputError("the input has bad lines")
@@ -74,8 +67,8 @@ def read_one(source: str, dims: list[str] | sizes.Dims | None = None) -> Item:
     return items[0]
 
 
-def _read_all(sources: list[str], dims: list[str] | sizes.Dims | None) -> tuple[list[Item], int]:
-    bound = dims if isinstance(dims, Mapping) else parse_dims(dims)
+def _read_all(sources: list[str], dims: list[str] | None) -> tuple[list[Item], int]:
+    bound = parse_dims(dims)
     items: dict[str, Item] = {}
     bad = 0
     for position, source in enumerate(sources, 1):

@@ -34,7 +34,7 @@ def cut_file(
     if not any(step.obstacle for step in found.steps):
         return [_whole(model, path)]
     stages, results = stages_of(found.steps), [each.name for each in model.graph.output]
-    cutter, regions = _Cutter(model, found), list[Region]()
+    regions = list[Region]()
     homes = {name: n for step, n in stages.items() if not step.derived for name in step.node.output}
     # A result that follows from constants and sizes may be of a type that no module has.
     last, known = max(homes.values()), {*homes, *(x.name for x in arguments(model.graph))}
@@ -45,7 +45,7 @@ def cut_file(
         outputs = [name for name, home in homes.items() if home == stage and name in wanted]
         if not outputs:
             continue
-        part = cutter.model_of(own, outputs, f"region{number}")
+        part = _part(model, found, own, outputs, f"region{number}")
         wanted.update(inputs := [each.name for each in part.graph.input])
         file = _saved(part, folder, path.parent, weights, is_ours(stage))
         names = [name_of(step.node) for step in own]
@@ -66,41 +66,37 @@ def _whole(model: ModelProto, path: Path) -> Region:
     return Region(path, True, inputs, outputs, names, [])
 
 
-class _Cutter:
-    def __init__(self, model: ModelProto, found: Survey) -> None:
-        self._model, self._found, graph = model, found, model.graph
-        self._weights = {x.name for x in graph.initializer}
-        self._weights |= {x.values.name for x in graph.sparse_initializer}
-
-    def model_of(self, own: Iterable[Step], outputs: Sequence[str], title: str) -> ModelProto:
-        """With the derived steps and the weights that it reads."""
-        model, found, chosen = self._model, self._found, set(own)
-        nodes, wanted = [], dict.fromkeys(outputs)
-        for step in reversed(found.steps):
-            needed = (name in wanted and name not in found.constants for name in step.node.output)
-            if (step.derived or step in chosen) and any(needed):
-                nodes.append(step.node)
-                wanted |= dict.fromkeys(names_read(step.node))
-        made = {name for node in nodes for name in node.output}
-        known = {x: found.constants[x] for x in wanted if x in found.constants and x not in made}
-        inner = made | self._weights | set(known)
-        part = ModelProto(
-            ir_version=max(model.ir_version, 4),  # From 4 on, a weight need not be an input.
-            opset_import=model.opset_import,
-            functions=model.functions,
-        )
-        graph = part.graph
-        graph.name = title
-        graph.node.extend(reversed(nodes))
-        for name, kind in found.types.items():
-            if name in wanted and name not in inner:
-                graph.input.append(helper.make_value_info(name, kind))
-        graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-        graph.initializer.extend(x for x in model.graph.initializer if x.name in wanted)
-        graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in known.items())
-        sparse = model.graph.sparse_initializer
-        graph.sparse_initializer.extend(x for x in sparse if x.values.name in wanted)
-        return part
+def _part(
+    model: ModelProto, found: Survey, own: Iterable[Step], outputs: Sequence[str], title: str
+) -> ModelProto:
+    """With the derived steps and the weights that it reads."""
+    chosen, nodes, wanted = set(own), [], dict.fromkeys(outputs)
+    for step in reversed(found.steps):
+        needed = (name in wanted and name not in found.constants for name in step.node.output)
+        if (step.derived or step in chosen) and any(needed):
+            nodes.append(step.node)
+            wanted |= dict.fromkeys(names_read(step.node))
+    made = {name for node in nodes for name in node.output}
+    known = {x: found.constants[x] for x in wanted if x in found.constants and x not in made}
+    weights = [*model.graph.initializer, *(x.values for x in model.graph.sparse_initializer)]
+    inner = made | {x.name for x in weights} | set(known)
+    part = ModelProto(
+        ir_version=max(model.ir_version, 4),  # From 4 on, a weight need not be an input.
+        opset_import=model.opset_import,
+        functions=model.functions,
+    )
+    graph = part.graph
+    graph.name = title
+    graph.node.extend(reversed(nodes))
+    for name, kind in found.types.items():
+        if name in wanted and name not in inner:
+            graph.input.append(helper.make_value_info(name, kind))
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    graph.initializer.extend(x for x in model.graph.initializer if x.name in wanted)
+    graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in known.items())
+    sparse = model.graph.sparse_initializer
+    graph.sparse_initializer.extend(x for x in sparse if x.values.name in wanted)
+    return part
 
 
 def _saved(part: ModelProto, folder: Path, source: Path, weights: bool, ours: bool) -> Path:
