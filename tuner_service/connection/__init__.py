@@ -1,7 +1,6 @@
 """One interface to jobs and winners: the service at TUNER_SERVER, or else the database."""
 
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from tuner_service.errors import InputError

@@ -1,7 +1,5 @@
 """Pages rendered on the server. They only read: their buttons call the REST API."""
 
-from typing import Any
-
 from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 

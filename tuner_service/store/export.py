@@ -1,7 +1,7 @@
 """The database as the lines of an export."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
@@ -18,7 +18,7 @@ from .lines import (
     TrialLine,
     WinnerLine,
 )
-from .sql import Row, Select
+from .sql import Row
 from .trials import record_of
 
 
@@ -42,7 +42,8 @@ def _records(db: sa.Connection, trials: bool) -> Iterator[Line]:
         yield BatchLine(**row._mapping, jobs=[Member(**each) for each in found])
     for row in _rows(db, tables.trials) if trials else ():
         yield TrialLine(**row._mapping, trial=record_of(row))
-    for part in _parts(db, sa.select(*winners.COLUMNS).order_by(tables.winners.c.id), 100):
+    query = sa.select(*winners.COLUMNS).order_by(tables.winners.c.id)
+    for part in db.execute(query.execution_options(yield_per=100)).partitions():
         views = winners.views(db, part)
         winners.load_entries(db, views)
         for row, view in zip(part, views, strict=True):
@@ -55,10 +56,5 @@ def _records(db: sa.Connection, trials: bool) -> Iterator[Line]:
             )
 
 
-def _rows(db: sa.Connection, table: sa.Table) -> Iterator[Row]:
-    for part in _parts(db, table.select().order_by(*table.primary_key), 1000):
-        yield from part
-
-
-def _parts(db: sa.Connection, query: Select, size: int) -> Iterator[Sequence[Row]]:
-    return db.execute(query.execution_options(yield_per=size)).partitions()
+def _rows(db: sa.Connection, table: sa.Table) -> Iterable[Row]:
+    return db.execute(table.select().order_by(*table.primary_key).execution_options(yield_per=1000))
