@@ -37,7 +37,8 @@ def unfused(model: Path, inputs: Inputs) -> list[np.ndarray]:
 
 def iree(module: Path, inputs: Inputs, machine: Machine) -> Running:
     vmfb = module.read_bytes()
-    name = rt.VmModule.copy_buffer(rt.VmInstance(), vmfb).function_names[0]
+    names = rt.VmModule.copy_buffer(rt.VmInstance(), vmfb).function_names
+    name = next(each for each in names if each.endswith("$async"))
     program = machine.load(vmfb, name.removesuffix("$async"))
     program.bind([machine.upload(values, "f32") for values in inputs.values()])
     return program.call, [machine.download(result) for result in program.call()]

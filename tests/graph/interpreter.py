@@ -71,6 +71,10 @@ def _result(op, shape, x=None, *rest):
             return start + step * np.arange(*shape)
         case ops.FromSizes(elements):
             return np.reshape(elements, shape)
+        case ops.Cast():
+            return x
+        case ops.Elementwise("prelu"):
+            return np.where(x < 0, x * rest[0], x)
         case ops.Elementwise(kind):
             assert all(each.ndim == len(shape) for each in (x, *rest))
             return (_ELEMENTWISE.get(kind) or getattr(np, kind))(x, *rest)

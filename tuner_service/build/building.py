@@ -127,6 +127,8 @@ class _Builder:
         return self._built(mlir, survey, stored, guesses, plan.in_floats, outcomes)
 
     def op_by_op(self) -> Built:
+        if self.model.precision:
+            raise InputError(f"--precision: {self.model.path} has no plan that could be converted")
         mlir, target = self.model.imported, self.target
         survey = mlir.survey(target.flags, self.options.flags.beside(target))
         if survey.layers and survey.dumped == survey.layers:

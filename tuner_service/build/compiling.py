@@ -11,7 +11,7 @@ from tuner_service.graph.unsupported import Unsupported
 from tuner_service.importers.reading import printable
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage
-from tuner_service.records.options import Accept
+from tuner_service.records.options import Accept, Precision
 from tuner_service.runtime.package import SUFFIX
 
 from .flags import UserFlags
@@ -31,6 +31,7 @@ def compile_model(
     target: str | None = None,
     threads: int | None = None,
     accept: Accept = "exact",
+    precision: Precision | None = None,
     strict: bool = False,
     verify: bool = False,
     profile: bool = False,
@@ -59,7 +60,9 @@ def compile_model(
     )
     path, listener = Path(output) if output else None, Listener(on_message)
     check_output(path, [model, *inputs, *(file for _, file in options.parameters)], flags)
-    with open_model(Path(model), dims or {}, weights=True, listener=listener) as opened:
+    with open_model(
+        Path(model), dims or {}, weights=True, listener=listener, precision=precision
+    ) as opened:
         try:
             result = (_package if options.package else _module)(opened, options)
         except Unsupported as error:

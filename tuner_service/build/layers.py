@@ -14,6 +14,7 @@ from tuner_service.importers.reading import merge_into, printable
 from tuner_service.importers.sizes import Dims, combinations
 from tuner_service.listener import Listener
 from tuner_service.records import Target
+from tuner_service.records.options import Precision
 from tuner_service.schemas.jobs import ModelLayers
 
 from .flags import UserFlags
@@ -61,9 +62,11 @@ def flags_for(sources: Sequence[Source], flags: Sequence[str]) -> UserFlags:
     return UserFlags.parse(flags) if has_model else UserFlags(list(flags), [], "")
 
 
-def planned_layers(path: Path, dims: Dims, target: Target | None = None) -> Layers:
+def planned_layers(
+    path: Path, dims: Dims, target: Target | None = None, precision: Precision | None = None
+) -> Layers:
     """As `tuner compile` runs them. It has no items unless the model or its regions are planned."""
-    with open_model(path, dims, weights=False) as model:
+    with open_model(path, dims, weights=False, precision=precision) as model:
         parts = [model] if model.plan else planned_regions(model)
         parts = [part for part in parts if part.plan_for(target)]
     if not (plans := [part.plan for part in parts if part.plan]):
@@ -166,12 +169,17 @@ def layers_to_tune(
     dims: Dims,
     skip_invalid: bool,
     listener: Listener,
+    *,
+    precision: Precision | None = None,
+    for_specs: bool = False,
 ) -> Layers:
-    """Of each model, its planned layers or else its imported ones.
+    """Of each model, its planned layers or else its imported ones. With `for_specs`, both.
 
     It decides them for the commands, the API and the pages. There may be no target yet.
     """
     paths = [Path(each) for each in sources if not isinstance(each, Item)]
+    if precision and [kind_of(path) for path in paths] != ["onnx"] * len(sources):
+        raise InputError("--precision: only ONNX models can be converted")
     if not (models := [path for path in paths if kind_of(path) == "onnx"]):
         return imported_layers(sources, target, flags, dims, skip_invalid, listener)
     chosen = target()
@@ -179,6 +187,8 @@ def layers_to_tune(
         flags.beside(chosen)  # Refuses another device's flags.
 
     def imported(path: Path) -> list[Item]:
+        if not for_specs:
+            return []
         try:
             return imported_layers([path], lambda: chosen, flags, dims, True, Listener()).items
         except InputError:
@@ -186,7 +196,7 @@ def layers_to_tune(
 
     with ThreadPoolExecutor(2) as pool:
         reading = {
-            x: (pool.submit(planned_layers, x, dims, chosen), pool.submit(imported, x))
+            x: (pool.submit(planned_layers, x, dims, chosen, precision), pool.submit(imported, x))
             for x in models
         }
     plans = {path: plan.result() for path, (plan, _) in reading.items() if plan.result().items}

@@ -55,7 +55,7 @@ class Mlir:
         With `keeping`, it holds on to its temporary memory from call to call. That compiles in
         halves, with any weights as text between: IREE's bytecode loses them there.
         """
-        source, pools, flags = self, [], [*flags, *(DEFERRING if self.deferred else ())]
+        source, pools, flags = self, list[Gaps](), [*flags, *(DEFERRING if self.deferred else ())]
         if keeping or self.deferred:
             half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
             self.compile([*whole, f"--compile-to={_HALF}", f"-o={half}"])

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tuner_service.backends import backend_of
 from tuner_service.compiler.deferred import Deferred
@@ -19,6 +19,7 @@ from tuner_service.importers.sizes import Dims, combinations, listed
 from tuner_service.listener import Listener
 from tuner_service.process.isolation import Child
 from tuner_service.records import Candidate, Pins, Target
+from tuner_service.records.options import Precision
 from tuner_service.runtime.manifest import Manifest
 
 from .dynamic.choosing import Choices, at_sizes
@@ -64,6 +65,7 @@ class Model:
     listener: Listener
     child: Child
     """It runs one step after another, so ONNX and IREE are imported once."""
+    precision: Precision | None = None
     functions: list[_Function] = field(default_factory=list)
     """The parts of `plan`."""
 
@@ -167,7 +169,7 @@ class Model:
 
     def _planned(self, sizes: dict[str, int], typical: Mapping[str, int] = {}) -> _Function:
         graph = self._new_mlir().path.with_name("graph")
-        arguments = self.path, sizes, typical, graph if self.weights else None
+        arguments = self.path, sizes, typical, graph if self.weights else None, self.precision
         plan = self.child.call(
             "tuner_service.graph.planning:plan_file", *arguments, doing="planning it"
         )
@@ -208,11 +210,20 @@ def _note(symbols: list[str]) -> str:
 
 @contextmanager
 def open_model(
-    path: Path, dims: Dims, *, weights: bool, listener: Listener | None = None
+    path: Path,
+    dims: Dims,
+    *,
+    weights: bool,
+    listener: Listener | None = None,
+    precision: Precision | None = None,
 ) -> Iterator[Model]:
     if not kind_of(path):
         cause = "is neither an ONNX model nor MLIR" if path.is_file() else "no such file"
         raise InputError(f"{path}: {cause}")
+    if precision not in (None, *get_args(Precision)):
+        raise InputError(f"--precision: {precision!r:.40} is unknown; use f16 or bf16")
+    if precision and kind_of(path) != "onnx":
+        raise InputError(f"--precision: {path} is MLIR, and only an ONNX model can be converted")
     with tempfile.TemporaryDirectory(prefix="tuner-model-") as folder, closing(Child()) as child:
         child.start()
-        yield Model(path, dims, Path(folder), weights, listener or Listener(), child)
+        yield Model(path, dims, Path(folder), weights, listener or Listener(), child, precision)

@@ -91,6 +91,8 @@ class Comparison:
     """Where it is wrong, if it is."""
     layers: int = 0
     """If it was judged layer by layer, how many were. `difference` is then the worst layer's."""
+    precision_error: float | None = None
+    """With `precision`: the largest difference, as a share of its output's largest magnitude."""
     untuned: Timing | None = None
     tuned: Timing | None = None
     """Only where a winner applied, and IREE's default is fit to race."""

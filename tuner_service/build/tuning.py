@@ -16,6 +16,7 @@ from tuner_service.importers import Item
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener, OnMessage, OnProgress
 from tuner_service.records import Entry, Options, Target, Winner
+from tuner_service.records.options import Precision
 from tuner_service.schemas.jobs import JobView
 from tuner_service.schemas.requests import BatchRequest
 
@@ -98,6 +99,7 @@ def tune_model(
     flags: Sequence[str] = (),
     name: str | None = None,
     dims: Dims | None = None,
+    precision: Precision | None = None,
     skip_invalid: bool = False,
     left_out: int = 0,
     on_message: OnMessage | None = None,
@@ -123,7 +125,14 @@ def tune_model(
     with closing(connect()) as connection:
         site = connection.site(target, device, user.of_target, listener)
         wanted = layers_to_tune(
-            sources, lambda: site.target, user, dims or {}, skip_invalid, listener
+            sources,
+            lambda: site.target,
+            user,
+            dims or {},
+            skip_invalid,
+            listener,
+            precision=precision,
+            for_specs=bool(path),
         )
         work, count = work_of([*wanted.items, *wanted.for_specs], options), len(wanted.items)
         batches: list[Tuned] = []

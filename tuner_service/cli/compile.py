@@ -22,7 +22,7 @@ from tuner_service.build.report import (
 )
 from tuner_service.importers.reading import printable
 
-from .options import AsJson, DeviceUri, Flags, NoWinograd, TargetName, beside
+from .options import AsJson, DeviceUri, Flags, NoWinograd, Precision, TargetName, beside
 from .sources import Dims, parse_dims
 from .tables import duration, note, print_json, print_table
 from .verdicts import footnotes, remarks, tagged, trust
@@ -78,6 +78,7 @@ def command(
     no_winograd: NoWinograd = False,
     flags: Flags = None,
     dims: Dims = None,
+    precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Compile a model with the stored winners, and report on each convolution."""
@@ -99,6 +100,7 @@ def command(
                 winograd=not no_winograd,
                 flags=[*(flags or ()), *(passed or ())],
                 dims=parse_dims(dims),
+                precision=precision,
                 on_message=note,
             )
         except Refused as refused:
@@ -176,8 +178,11 @@ def _verdict(each: Comparison) -> str:
         before, after = each.untuned.median_us, each.tuned.median_us
         gain = f"{before / after:.2f}x{', unsettled' * (not each.settled)}"
         times = f"{duration(before)} untuned, {duration(after)} tuned ({gain}); "
+    cost = ""
+    if each.precision_error is not None:
+        cost = f"; --precision moves them by {each.precision_error:.1e} of their largest value"
     what = f"compared in {each.layers} steps, the layers' outputs" if each.layers else "outputs"
     return (
         f"{each.function}: {times}{what} differ by {each.difference:.1e} of their scale "
-        f"(limit {each.tolerance:.2g}), against {each.reference}"
+        f"(limit {each.tolerance:.2g}), against {each.reference}{cost}"
     )

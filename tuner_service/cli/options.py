@@ -3,7 +3,7 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -43,6 +43,10 @@ Strategy = Annotated[str, typer.Option(metavar="NAME", help="surrogate or random
 Seed = Annotated[int, typer.Option(metavar="N", help="Of the search.")]
 Priority = Annotated[int, typer.Option(metavar="N", help="Higher runs sooner.")]
 BatchName = Annotated[str | None, typer.Option("--name", help="A name for the batch.")]
+Precision = Annotated[
+    Literal["f16", "bf16"] | None,
+    typer.Option(help="Compute an f32 ONNX model in this type. Its arguments keep theirs."),
+]
 NoWinograd = Annotated[
     bool, typer.Option("--no-winograd", help="Only kernels that sum the direct method's products.")
 ]

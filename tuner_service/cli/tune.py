@@ -40,6 +40,7 @@ def command(
     target: TargetName = None,
     name: opt.BatchName = None,
     dims: Dims = None,
+    precision: opt.Precision = None,
     skip_invalid: SkipInvalid = False,
 ) -> None:
     """Tune problems, or a model's convolutions, here or with TUNER_SERVER on a service.
@@ -67,6 +68,7 @@ def command(
                 flags=[*(flags or ()), *passed],
                 name=name or name_of(sources),
                 dims=parse_dims(dims),
+                precision=precision,
                 skip_invalid=skip_invalid,
                 left_out=left_out,
                 on_message=note,

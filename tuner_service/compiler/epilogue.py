@@ -65,8 +65,10 @@ class Arithmetic(ABC):
 
     def step(self, step: Step, x: str, other: str = "") -> str:
         """Any but a quantization op. `other` is from the op's tensor, if it has one."""
+        if step.op == "prelu":
+            return self.fma(self.clamp(x, None, 0), other, self.clamp(x, 0, None))
         if step.tensor:
-            return self.mul(x, other) if step.op == "scale" else self.add(x, other)
+            return self.mul(x, other) if step.op in ("scale", "gate") else self.add(x, other)
         if step.is_activation:
             return self.activation(step, x)
         if step.value is not None:

@@ -9,6 +9,7 @@ Anywhere else the function has temporaries of its own, and ours join their one a
 source is a constant, which IREE copies once.
 """
 
+import re
 from collections.abc import Callable, Sequence
 
 from .emit import ANCHOR
@@ -65,6 +66,11 @@ def _buffer(symbol: str, kind: str) -> str:
           util.global.store %buffer, {symbol} : !hal.buffer
           util.return
         }}\n"""
+
+
+def never_kept(definitions: str) -> str:
+    """For a call that no spec makes."""
+    return re.sub(rf"^.*{{{_SWITCH}}}\n", "", definitions, flags=re.M)
 
 
 def choose_kept(entries: str) -> str:

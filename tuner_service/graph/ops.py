@@ -162,7 +162,7 @@ class Elementwise(Pointwise):
     """Its inputs have the result's rank, and an axis of size 1 repeats."""
 
     kind: str
-    """add, sub, mul, div, maximum, minimum; neg, abs, sqrt, exp, erf, sin, cos."""
+    """add, sub, mul, div, maximum, minimum, prelu; neg, abs, sqrt, exp, erf, sin, cos."""
 
 
 @dataclass(frozen=True)

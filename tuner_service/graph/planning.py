@@ -18,6 +18,7 @@ from .passes.dilations import without_dilations
 from .passes.fusion import fuse
 from .passes.layouts import carry_layouts
 from .passes.norms import affines_as_rows, find_norms
+from .passes.precision import narrowed
 from .passes.products import products_as_layers
 from .passes.quantized.narrowing import keep_bytes
 from .passes.quantized.reading import FORMS, read_quantization
@@ -63,10 +64,15 @@ def planned(graph: Graph) -> Graph:
 
 
 def plan_file(
-    path: Path, dims: Mapping[str, int], typical: Mapping[str, int], stored: Path | None
+    path: Path,
+    dims: Mapping[str, int],
+    typical: Mapping[str, int],
+    stored: Path | None,
+    precision: str | None = None,
 ) -> Plan:
     """The entry point of a child. Only with a file for the graph does it need the weights."""
     graph = planned(read := read_file(path, dims, bool(stored), typical))
+    graph = narrowed(graph, precision) if precision else graph
     if stored:
         with stored.open("wb") as file:
             pickle.dump(graph := without_repeats(graph), file, pickle.HIGHEST_PROTOCOL)

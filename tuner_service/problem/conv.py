@@ -159,6 +159,8 @@ def _check_operands(conv: Description) -> None:
             raise ProblemError(field, f"has more than {MAX_STEPS} steps")
         for i, step in enumerate(operand.steps):
             step.check(f"{field}[{i}]", operand.computed_in)
+            if step.op == "gate" and (operand.role == "w" or conv.quantized):
+                raise ProblemError(f"{field}[{i}]", "gate needs a tensor of floats with a batch")
             if step.tensor == "channel" and not operand.layout:
                 cause = f"a block-sparse filter has no channel axis for {step.op}"
                 raise ProblemError(f"{field}[{i}]", cause)

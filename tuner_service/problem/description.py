@@ -54,6 +54,8 @@ class Operand:
         """The axes that a step's tensor runs along. A filter has a zero point for each channel."""
         if step.tensor == "full":
             return tuple(range(len(self.shape)))
+        if step.tensor == "image":
+            return self.layout.index("N"), *self.channel_axes
         return () if step.tensor == "single" and self.role != "w" else self.channel_axes
 
     def step_shape(self, step: Step) -> tuple[int, ...]:
@@ -181,7 +183,7 @@ class Description:
         if not self.constant_filter:
             return []
         weights = [operand.role == "w" for operand in self.operands[:2]] + [
-            operand.role == "w" or step.tensor != "full"
+            operand.role == "w" or step.tensor not in ("full", "image")
             for operand in self.operands
             for step in operand.steps
             if step.tensor

@@ -78,8 +78,10 @@ def _steps(
             if step.op == "quantize":
                 whole = np.rint(values + leans[count == len(steps)])
                 values = np.clip(whole + other, *INTEGER_RANGE[operand.dtype])
+            elif step.op == "prelu":
+                values = np.where(values < 0, values * other, values)
             else:
-                values = values * other if step.op == "scale" else values + other
+                values = values * other if step.op in ("scale", "gate") else values + other
     return round_to(values, operand.dtype)
 
 

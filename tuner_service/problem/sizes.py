@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import count
-from math import inf, prod
+from math import gcd, inf, prod
 from numbers import Integral
 from operator import add, floordiv, mul
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -288,3 +288,13 @@ def exact_quotient(one: Dim, other: Dim) -> Dim | None:
         step = _total([(tuple((Counter(term) - Counter(lead)).elements()), factor // divisor)])
         one, found = one - step * other, found + step
     return found
+
+
+def divisor_of(size: Dim) -> int:
+    """The largest number that is known to divide it."""
+    return gcd(*_terms(size).values())
+
+
+def nominal(size: Dim, unknown: int = 96) -> int:
+    """For a cost, which needs a number."""
+    return value_at(size, {atom.name: unknown for atom in unknowns([size])})

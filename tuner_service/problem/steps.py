@@ -15,7 +15,16 @@ Activation = Literal[
 Quantization = Literal["zero_point", "integer_bias", "quantize"]
 """Their values are arguments, so that layers of one shape share a key."""
 StepOp = Literal[
-    "bias", "scale", "relu", "leaky_relu", "clamp", "residual", Activation, Quantization
+    "bias",
+    "scale",
+    "gate",
+    "relu",
+    "leaky_relu",
+    "prelu",
+    "clamp",
+    "residual",
+    Activation,
+    Quantization,
 ]
 
 GELU_SLOPE, GELU_CUBE = (2 / pi) ** 0.5, 0.044715
@@ -38,10 +47,12 @@ class Step:
     max: float | None = None
 
     @property
-    def tensor(self) -> Literal["single", "channel", "full"] | None:
-        """The extra argument that the step reads: one value, one a channel, or one an element."""
-        if self.op in ("bias", "integer_bias") or (self.op == "scale" and self.value is None):
+    def tensor(self) -> Literal["single", "channel", "image", "full"] | None:
+        """Its extra argument: one value, or one for each channel, image's channel or element."""
+        if self.op in ("bias", "integer_bias", "prelu") or self == Step("scale"):
             return "channel"
+        if self.op == "gate":
+            return "image"
         if self.op in ("zero_point", "quantize"):
             return "single"
         return "full" if self.op == "residual" else None
@@ -75,7 +86,7 @@ class Step:
                 raise ProblemError(field, f"{name} must be a finite f32, not {value}")
         if self.op in _NEED_ALPHA and self.alpha is None:
             raise ProblemError(field, f"{self.op} needs alpha")
-        if self.is_activation and dtype in INTEGER_RANGE:
+        if (self.is_activation or self.op in ("gate", "prelu")) and dtype in INTEGER_RANGE:
             raise ProblemError(field, f"{self.op} needs a float type, not {dtype}")
         if self.op == "clamp":
             self._check_bounds(field, dtype)

@@ -83,10 +83,10 @@ class Child:
 
     def close(self) -> None:
         if self._running:
-            (process, *files), self._running = self._running, None
+            (process, connection, log), self._running = self._running, None
             children.kill(process)
-            for each in files:
-                each.close()
+            connection.close()
+            log.close()
 
 
 def call(

@@ -8,6 +8,8 @@ from .candidate import Knobs
 MAX_BUDGET_S = 86_400
 Accept = Literal["exact", "stale", "nearest", "predicted"]
 """The loosest match to accept. Each includes those before it."""
+Precision = Literal["f16", "bf16"]
+"""What an f32 model may be converted to."""
 
 
 @dataclass(frozen=True)

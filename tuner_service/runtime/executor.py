@@ -3,8 +3,10 @@
 import ctypes
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from functools import cache
+from typing import Any
 
 import iree.runtime as rt
 
@@ -12,9 +14,10 @@ from tuner_service.errors import InputError, TunerError
 from tuner_service.problem.reference import Array
 from tuner_service.process.cores import physical_cores
 
+from .cuda_tensors import CudaTensor, wait_for_card
 from .drivers import without_places
-from .machine import Machine
-from .manifest import INTO, Manifest, reflected
+from .machine import Machine, Program, is_aligned
+from .manifest import GIVE, RESULTS, TAKE_BACK, Manifest, reflected
 from .requirements import driver_for
 from .signature import Signature
 
@@ -48,12 +51,45 @@ class ModuleExecutor:
         except _IREE_ERRORS as error:
             raise InputError(f"does not load on {self.device}: {without_places(error)}") from None
         self._dtypes = [info.dtype for info in self.signature.outputs]
+        setters = filter(None, map(loaded.lookup_function, (GIVE, TAKE_BACK)))
+        self._setters = list(map(self._program.sibling, setters))
+        self.card = self._machine.card
+
+    def borrow(self, capsule: object) -> CudaTensor:
+        return self._machine.borrow(capsule)
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        machine, program = self._machine, self._program
+        machine = self._machine
+        if self.card is not None and machine.has_lent:
+            wait_for_card(self.card)
+        results = self._call(self._program, map(machine.argument, arrays))
+        return list(map(machine.result, results, self._dtypes))
+
+    def on_card(
+        self, arrays: Sequence[Array | CudaTensor], out: Sequence[CudaTensor]
+    ) -> list[CudaTensor]:
+        """With `out`, the results are written there. The caller checks their shapes."""
+        machine = self._machine
+        assert self.card is not None
+        wait_for_card(self.card)
+        with ExitStack() as lending:
+            if self._setters and out and all(map(is_aligned, out)):
+                lending.callback(self._call, self._setters[1], ())
+                self._call(self._setters[0], map(machine.on_card, out))
+            given = (
+                machine.on_card(each) if isinstance(each, CudaTensor) else machine.argument(each)
+                for each in arrays
+            )
+            results = list(map(machine.lend, self._call(self._program, given), self._dtypes))
+        for result, own in zip(results, out, strict=False):
+            if result.shape == own.shape and result.memory != own.memory:
+                machine.copy(result.view.get_buffer(), own.view.get_buffer())
+        return results
+
+    def _call(self, program: Program, arguments: Iterable[Any]) -> list[Any]:
         try:
-            program.bind(list(map(machine.argument, arrays)))
-            return list(map(machine.result, program.call(), self._dtypes))
+            program.bind(list(arguments))
+            return program.call()
         except _IREE_ERRORS as error:
             # A module checks what its signature cannot say, such as a size that is too small.
             kind = InputError if "INVALID_ARGUMENT" in str(error) else TunerError
@@ -89,9 +125,8 @@ def _place(driver: str | None, manifest: Manifest, asked: str | None) -> tuple[s
 def _entry_point(
     module: rt.VmModule, manifest: Manifest, asked: str | None
 ) -> tuple[str, Signature]:
-    exported = [
-        x for x in module.function_names if x != "__init" and not x.endswith(("$async", INTO))
-    ]
+    exported = [x for x in module.function_names if x != "__init" and not x.endswith("$async")]
+    exported = [name for name in exported if not name.startswith(RESULTS)]
     names = list(manifest.functions) or exported
     name = asked if asked is not None else names[0] if len(names) == 1 else "main"
     if name not in (*names, *exported):

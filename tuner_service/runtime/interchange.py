@@ -39,6 +39,14 @@ def as_array(value: Any, info: TensorInfo) -> Array:
         raise InputError(f"input {info.name!r}: expected {info.type}: {error}") from None
 
 
+def as_capsule(value: Any, *, may_copy: bool) -> object:
+    """Of a tensor on a card. With `may_copy`, PyTorch makes it dense there if it is not."""
+    if not is_tensor(value):
+        return value.__dlpack__(stream=-1)
+    dense = value.detach().resolve_neg().contiguous() if may_copy else value.detach()
+    return sys.modules["torch"].utils.dlpack.to_dlpack(dense)
+
+
 def as_tensor(array: Array, device: Any) -> Any:
     torch = sys.modules["torch"]
     if array.dtype == _BFLOAT16:

@@ -11,6 +11,7 @@ from tuner_service.errors import InputError
 from tuner_service.problem.reference import Array
 
 from .cases import decode, encode
+from .cuda_tensors import CudaTensor
 from .stopwatch import Sample, Sampler, on_the_wall, on_this_thread
 
 _ELEMENTS = {"bool": "BOOL_8", "bfloat16": "BFLOAT_16"}
@@ -21,7 +22,11 @@ _ELEMENTS |= {
 }
 _ELEMENT_OF = {np.dtype(kind): getattr(rt.HalElementType, name) for kind, name in _ELEMENTS.items()}
 _DTYPE_OF = {int(element): dtype for dtype, element in _ELEMENT_OF.items()}
-_DTYPE_OF[int(rt.HalElementType.UINT_8)] = np.dtype("uint8")
+_DTYPE_OF |= {
+    int(getattr(rt.HalElementType, f"{sign}INT_{bits}")): np.dtype(f"{kind}{bits}")
+    for sign, kind in (("S", "int"), ("U", "uint"))
+    for bits in (8, 16, 32, 64)
+}
 # Without HOST_CACHED it would be write-combined, and slow to read.
 _STAGING = ("HOST_LOCAL", "HOST_CACHED", "DEVICE_VISIBLE")
 _ALIGNMENT = 64
@@ -49,6 +54,9 @@ class Machine:
         self._device = driver.create_device(listed["device_id"], allocators=allocators)
         self._stopwatch = on_this_thread if name == "local-sync" else on_the_wall
         self._is_host = name.startswith("local")
+        self.card = int(ordinal or 0) if name == "cuda" else None
+        self.has_lent = False
+        """Whether another library may have work queued on memory that it got from here."""
         self._instance = rt.VmInstance()
         self._hal = rt.create_hal_module(self._instance, self._device)
 
@@ -84,6 +92,38 @@ class Machine:
         array: Array = view.map().asarray(shape, dtype)
         return array.copy() if view.get_buffer().allowed_usage() & _NOT_OURS else array
 
+    def borrow(self, capsule: object) -> CudaTensor:
+        """Of a DLPack capsule of this card's."""
+        view = self._device.from_dlpack_capsule(capsule)
+        if view.element_type not in _DTYPE_OF:
+            raise ValueError("its type is none that a model takes")
+        return self.lend(view, _DTYPE_OF[view.element_type])
+
+    def lend(self, view: Any, dtype: np.dtype[Any]) -> CudaTensor:
+        assert self.card is not None
+        element = next(code for code, each in reversed(_DTYPE_OF.items()) if each == dtype)
+        self.has_lent = True
+        typed = rt.HalBufferView(view.get_buffer(), view.shape, element)
+        return CudaTensor(self._device, self.card, typed, dtype)
+
+    def on_card(self, tensor: CudaTensor) -> Any:
+        """As an argument. One that is not aligned as IREE's kernels assume is copied there."""
+        buffer = tensor.view.get_buffer()
+        if not is_aligned(tensor):
+            kinds = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
+            source, buffer = (
+                buffer,
+                self._device.allocator.allocate_buffer(*kinds, len(tensor.memory)),
+            )
+            self.copy(source, buffer)
+        return rt.HalBufferView(buffer, tensor.shape, _ELEMENT_OF[tensor.dtype])
+
+    def copy(self, source: Any, target: Any) -> None:
+        semaphore = self._device.create_semaphore(0)
+        start, done = (rt.HalFence.create_at(semaphore, step) for step in (0, 1))
+        self._device.queue_copy(source, target, start, done)
+        done.wait()
+
     def _copied(self, array: Array) -> Any:
         return self._device.allocator.allocate_buffer_copy(
             memory_type=rt.MemoryType.DEVICE_LOCAL,
@@ -100,10 +140,7 @@ class Machine:
             allowed_usage=int(rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED),
             allocation_size=view.get_buffer().byte_length(),
         )
-        semaphore = self._device.create_semaphore(0)
-        start, done = (rt.HalFence.create_at(semaphore, step) for step in (0, 1))
-        self._device.queue_copy(view.get_buffer(), staging, start, done)
-        done.wait()
+        self.copy(view.get_buffer(), staging)
         return np.array(staging.map().asarray([view.byte_length], np.dtype(np.uint8)))
 
     def load(
@@ -122,12 +159,20 @@ class Machine:
         return Program(context, module.lookup_function(function), self._stopwatch)
 
 
+def is_aligned(tensor: CudaTensor) -> bool:
+    return not tensor.memory or not tensor.memory.start % _ALIGNMENT
+
+
 class Program:
     def __init__(
         self, context: Any, function: Any, stopwatch: Callable[[Callable[[], object]], Sampler]
     ) -> None:
         self._context, self._function, self._stopwatch = context, function, stopwatch
         self._arguments = rt.VmVariantList(0)
+
+    def sibling(self, function: Any) -> "Program":
+        """Another function of its module, with the same weights and temporaries."""
+        return Program(self._context, function, self._stopwatch)
 
     def bind(self, arguments: list[Any]) -> None:
         self._arguments = rt.VmVariantList(len(arguments))

@@ -14,8 +14,9 @@ from tuner_service.errors import InputError
 
 from .signature import Signature, TensorInfo
 
-INTO = "$into"
-"""Ends the name of a function's twin, which also takes the memory for its results."""
+RESULTS = "tuner.results."
+GIVE, TAKE_BACK = f"{RESULTS}give", f"{RESULTS}take_back"
+"""The functions by which a caller lends a module the memory for its results."""
 _FILE, _VERSION = "tuner.json", 1
 _TENSOR = re.compile(r"tensor<(?P<sizes>(?:[\d?]+x)*)(?P<element>\w+)>")
 _TORCH_TENSOR = re.compile(r"!torch\.v?tensor<\[(?P<sizes>[\d?,]*)\],(?P<element>\w+)>")

@@ -8,7 +8,6 @@ import ml_dtypes  # noqa: F401  It gives NumPy the name bfloat16.
 import numpy as np
 
 from tuner_service.errors import InputError
-from tuner_service.problem.reference import Array
 
 Shape = tuple[int | str | None, ...]
 """A dynamic size is its name, or None if it has none."""
@@ -57,14 +56,14 @@ class Signature:
         taken = ", ".join(f"{info.name!r}: {info.type}" for info in self.inputs)
         raise InputError(f"{cause}; the model takes {taken or 'no input'}")
 
-    def check(self, arrays: Sequence[Array]) -> None:
+    def check(self, arrays: Sequence[Any], side: str = "input") -> None:
         sizes: dict[str, tuple[int, str]] = {}
         for info, array in zip(self.inputs, arrays, strict=True):
             if array.dtype != info.dtype or (
                 array.shape != info.shape and not _fits(info, array.shape, sizes)
             ):
                 got = type_text(array.shape, array.dtype)
-                raise InputError(f"input {info.name!r}: expected {info.type}, got {got}")
+                raise InputError(f"{side} {info.name!r}: expected {info.type}, got {got}")
 
 
 def type_text(shape: Shape | None, dtype: np.dtype[Any]) -> str:

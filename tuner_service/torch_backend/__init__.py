@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from .building import Builder
+from .building import Builder, card_among
 from .graph import EagerWarning, Graph
 
 __all__ = ["EagerWarning", "backend"]
@@ -19,4 +19,4 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     """A graph is built when it is first called, and again for other static sizes or weights."""
-    return Graph(graph, inputs, Builder.of(options or {})).run
+    return Graph(graph, inputs, Builder.of(options or {}, card_among(inputs))).run

@@ -59,14 +59,15 @@ class _Options(Request):
 class Builder:
     _budgeted: ClassVar[list[tuple[Mapping[str, Any], "Builder"]]] = []
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        given = validated(_Options, **options)
-        uri = given.device or ("local-sync" if torch.get_num_threads() == 1 else "local-task")
+    def __init__(self, options: Mapping[str, Any], card: str) -> None:
+        given, self._card = validated(_Options, **options), card
+        uri = (
+            given.device or card or ("local-sync" if torch.get_num_threads() == 1 else "local-task")
+        )
         self._flags, self._of_target = given.flags, UserFlags.parse(given.flags).of_target
         device = attach(uri, self._of_target)
         self._uri, self._target = device.uri, device.target
-        self.takes_any_size = device.found.threads is not None
-        """Only the CPU's kernels read their sizes at run time."""
+        self.takes_any_size = backend_of(self._target).takes_any_size(self._target)
         self._cache = Cache(load_settings().data_dir / "torch", given.cache_gb * 1e9)
         chosen = given.total_budget, given.winograd, given.flags, files_key(given.flags)
         self._key = self._target.id, backend_of(self._target).missing(self._target), chosen
@@ -78,13 +79,14 @@ class Builder:
         }
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Builder":
+    def of(cls, options: Mapping[str, Any], card: str) -> "Builder":
         """The graphs of one model come with the same options, and share their budget."""
-        if "total_budget" not in options:
-            return cls(options)
-        if not any(options is known for known, _ in cls._budgeted):
-            cls._budgeted.append((options, cls(options)))
-        return next(builder for known, builder in cls._budgeted if known is options)
+        for known, builder in cls._budgeted:
+            if known is options and builder._card == card:
+                return builder
+        builder = cls(options, card)
+        cls._budgeted += [(options, builder)] * ("total_budget" in options)
+        return builder
 
     def kept(self, key: str) -> Kept | None:
         """An earlier build, unless its layers' winners have changed since."""
@@ -149,6 +151,12 @@ class Builder:
         finally:
             self._left -= time.monotonic() - started
         return True
+
+
+def card_among(values: Iterable[Any]) -> str:
+    """The URI of the NVIDIA card that holds one of them, if any does."""
+    tensors = (each for each in values if isinstance(each, torch.Tensor) and each.is_cuda)
+    return next((f"cuda://{each.device.index}" for each in tensors if not torch.version.hip), "")
 
 
 def _digest_of(stored: Stored) -> str:

@@ -39,7 +39,7 @@ def export(
     graph: GraphModule, inputs: Sequence[Layout], results: Sequence[Layout], path: Path
 ) -> str:
     """Returns the condition on the inputs' sizes under which it is right."""
-    with exporting(), torch.autocast("cpu", enabled=False):
+    with exporting(), torch._C._DisableAutocast():
         examples = tuple(layout.dense() for layout in inputs)
         module = _InMemoryOrder(graph, inputs, results)
         axes = [[layout.order.index(axis) for axis in layout.dynamic] for layout in inputs]

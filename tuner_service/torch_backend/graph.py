@@ -247,7 +247,7 @@ def _multiplies(node: Node) -> bool:
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    dense = tensor.device.type == "cpu" and tensor.layout == torch.strided
+    dense = tensor.device.type in ("cpu", "cuda") and tensor.layout == torch.strided
     return dense and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg()
 
 
@@ -255,9 +255,11 @@ def _obstacle(graph: GraphModule, inputs: Sequence[Any]) -> str:
     results = (node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes)
     if any(getattr(each, "requires_grad", False) for each in results):
         return "it needs gradients; for inference, call it under torch.no_grad()"
-    tensors = (each for each in inputs if isinstance(each, Tensor))
-    if not all(map(_is_plain, tensors)):
-        return "only plain, dense tensors on the CPU are supported"
+    tensors = [each for each in inputs if isinstance(each, Tensor)]
+    if not all(map(_is_plain, tensors)) or any(x.is_cuda and torch.version.hip for x in tensors):
+        return "only plain, dense tensors on the CPU or an NVIDIA card are supported"
+    if len({each.device for each in tensors if each.ndim}) > 1:
+        return "its tensors are on several devices"
     for node in graph.graph.nodes:
         if node.target == "item" and _is_wrapped_number(node.args[0]) and not node.args[0].args:
             continue

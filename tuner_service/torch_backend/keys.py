@@ -28,7 +28,9 @@ def graph_key(graph: GraphModule, fixed: Mapping[int, Any]) -> str | None:
         return None
     constants = [getattr(graph, str(node.target)) for node in graph.graph.find_nodes(op="get_attr")]
     values = [_of_tensor(x) if isinstance(x, Tensor) else x for x in (*fixed.values(), *constants)]
-    autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+    autocast = [
+        (torch.is_autocast_enabled(x), torch.get_autocast_dtype(x)) for x in ("cpu", "cuda")
+    ]
     calls = list(map(_callee, graph.graph.nodes))
     modes = autocast, torch.get_default_dtype()
     return key_of(
@@ -61,4 +63,4 @@ def _of_tensor(tensor: Tensor) -> tuple[Layout, str]:
     layout = Layout.of(tensor)
     values = layout.in_memory_order(tensor.detach()).contiguous().reshape(-1)
     data = values.as_strided(values.shape, (1,)).view(torch.uint8)
-    return layout, hashlib.sha256(data.numpy().data).hexdigest()
+    return layout, hashlib.sha256(data.cpu().numpy().data).hexdigest()

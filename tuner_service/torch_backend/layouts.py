@@ -14,12 +14,15 @@ class Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
+    device: torch.device
     dynamic: tuple[int, ...] = ()
     """The axes that an export leaves open."""
 
     @classmethod
     def of(cls, tensor: Tensor, dynamic: Iterable[int] = ()) -> Self:
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype, tuple(dynamic))
+        return cls(
+            tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.device, tuple(dynamic)
+        )
 
     @cached_property
     def order(self) -> list[int]:
@@ -38,7 +41,7 @@ class Layout:
     def form(self) -> tuple[object, ...]:
         """All that an export depends on."""
         sizes = [None if axis in self.dynamic else size for axis, size in enumerate(self.shape)]
-        return sizes, self.order, self.dtype
+        return sizes, self.order, self.dtype, self.device
 
     @cached_property
     def packing(self) -> list[list[int]]:
@@ -62,14 +65,15 @@ class Layout:
     def dense(self) -> Tensor:
         """An example in memory order, without values."""
         return torch.empty(
-            [self.shape[axis] for axis in self.order], dtype=self.dtype, device="cpu"
+            [self.shape[axis] for axis in self.order], dtype=self.dtype, device=self.device
         )
 
     def randomized(self, tensor: Tensor) -> Tensor:
         """Other floats. Whole numbers may be indices, and stay."""
         if not tensor.is_floating_point():
             return tensor
-        return self.in_own_order(self.dense().normal_(generator=torch.Generator().manual_seed(0)))
+        generator = torch.Generator(self.device).manual_seed(0)
+        return self.in_own_order(self.dense().normal_(generator=generator))
 
     def packed(self, tensor: Tensor) -> Tensor:
         """In memory order, with one element of each expanded axis."""
@@ -79,6 +83,6 @@ class Layout:
 
     def holding(self, values: Tensor) -> Tensor:
         """A tensor of this layout. Only in PyTorch's own memory can it be resized."""
-        result = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+        result = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
         self.packed(result).copy_(self.packed(values))
         return result

@@ -51,7 +51,7 @@ class Symbols:
             return int(size.subs(values)) if hasattr(size, "free_symbols") else size
 
         return [
-            Layout(tuple(map(number, x.shape)), tuple(map(number, x.strides)), x.dtype)
+            Layout(tuple(map(number, x.shape)), tuple(map(number, x.strides)), x.dtype, x.device)
             if isinstance(x, Layout)
             else number(x)
             for x in self._results
@@ -95,4 +95,4 @@ def _described(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return _expression(value)
     shape, strides = (tuple(map(_expression, each)) for each in (value.shape, value.stride()))
-    return Layout(shape, strides, value.dtype)
+    return Layout(shape, strides, value.dtype, value.device)

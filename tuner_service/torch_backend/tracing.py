@@ -118,11 +118,16 @@ def tried(graph: GraphModule, arguments: Sequence[Any]) -> list[Any]:
 @contextmanager
 def _same_modes() -> Iterator[None]:
     """A graph break inside `no_grad` or `autocast` leaves a graph that only enters it."""
-    before = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+    before = _modes()
     try:
         yield
-        if before != (torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")):
+        if before != _modes():
             raise InputError("it leaves grad mode or autocast changed")
     finally:
         torch.set_grad_enabled(before[0])
         torch.set_autocast_enabled("cpu", before[1])
+        torch.set_autocast_enabled("cuda", before[2])
+
+
+def _modes() -> tuple[bool, ...]:
+    return torch.is_grad_enabled(), *map(torch.is_autocast_enabled, ("cpu", "cuda"))

@@ -61,7 +61,7 @@ def _stamp(tensor: Tensor, memory: Memory) -> tuple[object, ...] | None:
     """Equal only while nothing was written. None for memory that NumPy or a process may share."""
     storage = tensor.untyped_storage()
     if not storage.resizable():
-        return _mapped_stamp(tensor, memory)
+        return None if tensor.is_cuda else _mapped_stamp(tensor, memory)
     if not (torch._C._is_cow_tensor(tensor) and hasattr(storage, _STAMP)):  # type: ignore[attr-defined]
         try:
             # With the clone dropped, the next write copies nothing.

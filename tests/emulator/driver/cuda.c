@@ -56,6 +56,8 @@ int cuDeviceGetAttribute(int* value, int attribute, int ordinal) {
   return SUCCESS;
 }
 
+int cuCtxSynchronize(void) { return atoi(setting("EMULATOR_CAPTURING")) ? 900 : SUCCESS; }
+
 // IREE finds every other function through this one.
 int cuGetProcAddress(const char* name, void** function) {
   Dl_info library;
@@ -65,6 +67,8 @@ int cuGetProcAddress(const char* name, void** function) {
 }
 
 EXPORT(cuGetErrorString, cuGetErrorName);
+EXPORT(cuCtxPopCurrent_v2, pop_context);
+EXPORT(cuCtxPushCurrent_v2, push_context);
 EXPORT(cuDeviceGetCount, count_devices);
 EXPORT(cuDevicePrimaryCtxRelease_v2, succeed);
 EXPORT(cuDeviceTotalMem_v2, get_total_memory);

@@ -1,10 +1,11 @@
 """NVIDIA GPUs, through CUDA."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tuner_service.compiler.spec import LIBRARY_FLAG
 from tuner_service.problem import Conv
-from tuner_service.records import Pins, Target
+from tuner_service.records import Knobs, Pins, Target
 from tuner_service.runtime.drivers import Found
 
 from ..gpu.card import TURBINE_FLAGS, Baseline, Card, found
@@ -12,9 +13,12 @@ from ..gpu.faults import default_fault
 from ..gpu.rewrite import fences
 from ..record import BackEnd, Space
 from . import nvrtc
-from .kernels import is_unconfirmed
+from .kernels import has_kernels, is_unconfirmed
 from .library import list_cards
 from .resources import resources
+
+if TYPE_CHECKING:
+    from tuner_service.graph.graph import Node
 
 _UNITS = {
     "sm_60": 56, "sm_61": 28, "sm_70": 80, "sm_72": 8, "sm_75": 40,
@@ -76,8 +80,23 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
     return NvidiaSpace(conv, target, _card(target), pins.split_k)
 
 
+def _operation(node: "Node", target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
+    from tuner_service.graph.ops import Layer
+
+    from .kernels.chip import Chip
+    from .operations import definitions
+    from .space import refitted
+
+    if not has_kernels(target):
+        return None
+    chip = Chip(target.arch, _card(target).units)
+    if isinstance(node.op, Layer):
+        return refitted(node, node.op, chip, knobs)
+    return definitions(node, chip)
+
+
 def _missing(target: Target) -> str:
-    if int(target.arch.removeprefix("sm_")) < 80 or nvrtc.version():
+    if not has_kernels(target) or nvrtc.version():
         return ""
     lost = "Hopper's wgmma and " * (target.arch == "sm_90") + "narrow groups"
     return f"NVRTC is missing, so there are no kernels for {lost}: {nvrtc.INSTALL}"
@@ -94,6 +113,9 @@ NVIDIA = BackEnd(
     devices=_devices,
     space=_space,
     generator=5,
+    operation=_operation,
+    takes_any_size=has_kernels,
+    has_own_tensors=lambda target: True,
     resources=resources,
     pools_memory=lambda target: False,
     default_fault=lambda conv, target: default_fault(conv, target, _card(target)),

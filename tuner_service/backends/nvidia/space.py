@@ -1,13 +1,17 @@
 """All candidates on an NVIDIA card: the generated kernels, and IREE's own pipelines."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
+from tuner_service.codegen.calls import function_of
 from tuner_service.codegen.family import by_cost
 from tuner_service.codegen.ordering import Share, interleave
 from tuner_service.compiler.emit import is_anchored, roots
 from tuner_service.compiler.root import Root
+from tuner_service.graph.graph import Node
+from tuner_service.graph.ops import Layer
 from tuner_service.problem import Conv
 from tuner_service.problem.keys import simplest
 from tuner_service.records import Candidate, Entry, Knobs, Target
@@ -16,12 +20,12 @@ from ..gpu.attributes import blank_config
 from ..gpu.card import Card
 from ..gpu.space import GpuSpace
 from . import nvrtc
-from .kernels import is_unconfirmed
-from .kernels.async_mma import AsyncMma
+from .kernels import has_kernels, is_unconfirmed
+from .kernels.async_mma import AsyncFma, AsyncMma
 from .kernels.chip import Chip
 from .kernels.computation import Computation, of_problem, of_root
 from .kernels.depthwise import RegisterFilter
-from .kernels.dispatches import Dispatch, problem_entry, root_entry
+from .kernels.dispatches import Dispatch, Launcher, problem_entry, root_entry
 from .kernels.family import NvidiaFamily
 from .kernels.narrow.forward import NarrowGroups
 from .kernels.narrow.wgrad import NarrowWgrad
@@ -29,9 +33,8 @@ from .kernels.warpgroup import WarpgroupMma
 
 FAMILIES: dict[str, type[NvidiaFamily[Any]]] = {
     each.__name__: each
-    for each in (RegisterFilter, NarrowGroups, NarrowWgrad, WarpgroupMma, AsyncMma)
+    for each in (RegisterFilter, NarrowGroups, NarrowWgrad, WarpgroupMma, AsyncMma, AsyncFma)
 }
-_FIRST_ARCH = 80
 _MOST_PRODUCTS = 64
 _IREE_DELAY, _IREE_SPACING = 9, 3
 """In generated points. IREE's tensor-core kernels keep values on the stack, so they come later."""
@@ -42,7 +45,7 @@ class Kernels:
 
     def __init__(self, computation: Computation, chip: Chip, split_k: int | None) -> None:
         lhs, rhs, _ = computation.arrays
-        self._families = {
+        self.families = {
             name: family(computation, chip, split_k)
             for name, family in FAMILIES.items()
             if lhs.dtype == rhs.dtype and len(computation.products) <= _MOST_PRODUCTS
@@ -50,17 +53,46 @@ class Kernels:
 
     @cached_property
     def points(self) -> Sequence[Knobs]:
-        return by_cost(f for f in self._families.values() if not f.needs_nvrtc or nvrtc.version())
+        return by_cost(f for f in self.families.values() if not f.needs_nvrtc or nvrtc.version())
 
     def config(self, knobs: Knobs) -> dict[str, Any]:
-        family = self._families[str(knobs["pipeline"])]
+        family = self.families[str(knobs["pipeline"])]
         config = blank_config("", [int(knobs["threads"]), 1, 1])
         config |= family.config(family.point(knobs)) | knobs
         return config | ({"nvrtc": nvrtc.version()} if family.needs_nvrtc else {})
 
     def dispatches(self, knobs: Knobs) -> list[Dispatch]:
-        family = self._families[str(knobs["pipeline"])]
+        family = self.families[str(knobs["pipeline"])]
         return family.emit(family.point(knobs))
+
+
+def refitted(node: Node, op: Layer, chip: Chip, knobs: Knobs | None) -> str | None:
+    """For run-time sizes or wider rows, with the knobs that won without those, or predicted."""
+    (x, *others), actual = node.inputs, simplest(cast(Conv, op.actual))
+    if actual.quantized or not is_anchored(op.conv) or any(each.rows for each in others):
+        return None
+    computation = of_problem(actual)
+    for position, value in (0, x), (2, node.output):
+        array, operand = computation.arrays[position], actual.operands[position]
+        if value.rows and (operand.layout[-1], operand.shape[-1]) != ("C", value.rows.width):
+            return None
+        computation = computation.with_array(position, replace(array, rows=value.rows))
+    typical = Kernels(of_problem(simplest(op.conv)) if op.extents else computation, chip, None)
+    points = typical.points
+    if op.extents:
+        # A split suits only the size that it was chosen for.
+        usable = (p for p in points if FAMILIES[str(p["pipeline"])].takes_any_size)
+        points = [each for each in usable if each.get("split_k", 1) == 1]
+    if not points or (knobs and knobs not in points):
+        return None
+    chosen = knobs or points[0]
+    family = typical.families[str(chosen["pipeline"])]
+    sequence = type(family)(computation, chip, None).emit(family.point(chosen))
+    if x.rows and actual.input_ops and not sequence[0].has_input_steps:
+        return None
+    with function_of(out := Launcher(), node) as (inputs, result):
+        out.give(out.convolve_with(sequence, actual, inputs, result))
+    return out.text
 
 
 class GeneratedSpace:
@@ -68,7 +100,7 @@ class GeneratedSpace:
 
     def __init__(self, conv: Conv, target: Target, units: int, split_k: int | None) -> None:
         self._conv, self._chip, self._split_k = conv, Chip(target.arch, units), split_k
-        self._roots = roots(conv) if int(target.arch.removeprefix("sm_")) >= _FIRST_ARCH else []
+        self._roots = roots(conv) if has_kernels(target) else []
         self._whole = is_anchored(conv) and not (simplest(conv).blocks or conv.quantized)
         self.points: Sequence[Knobs] = []
         if self._roots:

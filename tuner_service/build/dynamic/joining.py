@@ -10,6 +10,7 @@ from typing import Any
 from iree.compiler import ir
 
 from tuner_service.compiler.reading import attribute, walk
+from tuner_service.runtime.manifest import RESULTS
 
 from .choosing import ENTRY, GENERAL, VIEW, Choices, EntryPoint, function_for
 
@@ -19,19 +20,21 @@ def join(modules: Sequence[Path], target: Path, choices: Choices) -> None:
     # Within one context equal weights are one attribute, which IREE then stores once.
     with ir.Context(), ir.Location.unknown():
         whole, *others = parsed = [ir.Module.parse(each.read_bytes()) for each in modules]
-        shared = set.intersection(*({*map(name_of, entry_points(each))} for each in parsed))
-        entries = {name_of(op): op for op in entry_points(whole) if name_of(op) in shared}
-        name = min(entries, key=len)
+        (entry,) = entry_points(whole)
+        name = name_of(entry)
         for place, module in enumerate(parsed):
             symbols = [op.operation for op in module.body.operations if "sym_name" in op.attributes]
             for op in symbols:
+                if name_of(op).startswith(RESULTS):  # All share the first one's.
+                    if place:
+                        op.erase()
+                    continue
                 renamed = function_for(name_of(op), place)
                 ir.SymbolTable.replace_all_symbol_uses(name_of(op), renamed, module.operation)
                 hide(op, renamed, name if place < len(choices.sizes) else None)
         for op in (op for module in others for op in list(module.body.operations)):
             whole.body.append(op)
-        for each, entry in entries.items():
-            add_entry_point(whole, each, entry, choices)
+        add_entry_point(whole, name, entry, choices)
         save(whole, target)
 
 

@@ -9,6 +9,7 @@ from tuner_service.backends import backend_of
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.inject import CALL, definitions_of
 from tuner_service.compiler.text import MARKER, commas
+from tuner_service.compiler.workspace import never_kept
 from tuner_service.graph.graph import Node, Rows, Value
 from tuner_service.graph.ops import Extents, Layer, PerAxis
 from tuner_service.problem.keys import simplest
@@ -39,7 +40,7 @@ class Calls:
         if knobs and isinstance(node.op, Layer) and node.op.extents:
             self.refitted.add(node.op.conv.key)
         marker = f"kernel_{hashlib.sha256(text.encode()).hexdigest()[:12]}"
-        out.define(text.replace(MARKER, marker))
+        out.define(never_kept(text).replace(MARKER, marker))
         given = list(map(out.reshape, inputs, (v.stored for v in (*own.inputs, own.output))))
         sizes = list(map(out.size, dict.fromkeys(own.sizes)))
         names = commas([*(each.name for each in given), *sizes])

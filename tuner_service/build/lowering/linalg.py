@@ -8,12 +8,12 @@ from math import prod
 import numpy as np
 
 from tuner_service.compiler.emit import write_problem
-from tuner_service.compiler.emit.steps import apply_steps, convert, quantize
+from tuner_service.compiler.emit.steps import ScalarMath, apply_steps, convert, quantize
 from tuner_service.compiler.emit.tensors import Tensor, operands
 from tuner_service.compiler.text import affine_map, commas
 from tuner_service.graph import ops
 from tuner_service.graph.graph import Value
-from tuner_service.problem import Operand
+from tuner_service.problem import Operand, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
 from tuner_service.problem.sizes import is_static, maximum
@@ -116,6 +116,8 @@ def _elementwise(
 ) -> Tensor:
     if op.kind in ("sin", "cos"):
         return pointwise(out, inputs, result, partial(wave, out, is_sine=op.kind == "sin"))
+    if op.kind == "prelu":
+        return pointwise(out, inputs, result, partial(ScalarMath(out).step, Step("prelu")))
     name = _SCALAR_OPS.get(op.kind, f"arith.{op.kind}f")
     return pointwise(out, inputs, result, lambda *items: _f32(out, name, *items))
 

@@ -3,6 +3,8 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -13,25 +15,26 @@ from tuner_service.backends import backend_of
 from tuner_service.compiler.deferred import Deferred
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.text import commas, quoted, shaped
-from tuner_service.graph.graph import DTYPES, Graph, Node, Value
+from tuner_service.graph.graph import Graph, Node, Value
 from tuner_service.graph.ops import Attention, Cast, Effect, Foreign, Layer, ReadSize, Require
 from tuner_service.graph.passes.chains import chained
 from tuner_service.graph.reading import alone
 from tuner_service.graph.unsupported import Unplannable
-from tuner_service.problem.sizes import unknowns
+from tuner_service.problem.sizes import Size, is_less, unknowns
 from tuner_service.records import Candidate, Pins, Target
 
-from ..dynamic.choosing import VIEW
 from ..imported.torch_ops import rewrite_ops
 from . import sequences  # noqa: F401  It registers its ops with `write`.
 from .calls import Calls
-from .entry import Entries, result_memory
+from .entry import result_memory, result_setters, write_entries
 from .linalg import write
 from .placing import Placing
 from .weights import GraphWriter
 
+_MOST_ELEMENTS, _VECTOR = 2**31 - 2**24, 8
+_TOO_LARGE = "a tensor is too large for a GPU kernel's 32-bit offsets"
 _ONNX = "attributes {torch.onnx_meta.opset_version = 17 : si64}"
-"""Has IREE lower the ONNX nodes that are left."""
+"""Has IREE lower the ONNX nodes that are left, and give the function its entry points."""
 
 
 def write_files(
@@ -75,25 +78,25 @@ class ModuleWriter(GraphWriter):
     def model(self, graph: Graph) -> None:
         """A private function on tensors, and the entry points that call it."""
         symbol = "planned" if graph.name == "plan" else "plan"
-        takes_results = self._backend.has_own_tensors(self.target)
-        given = {f"%out{i}": value for i, value in enumerate(graph.outputs) if takes_results}
         self._tensors = {value: _tensor(self.name(), value) for value in graph.inputs}
-        declared = [f"{each.name}: {each.type}" for each in self._tensors.values()]
-        declared += (f"{name}: {VIEW}" for name in given)
-        graph = chained(graph, self.calls.takes)
+        declared = commas(f"{each.name}: {each.type}" for each in self._tensors.values())
+        graph, given = chained(graph, self.calls.takes), {}
+        if self._backend.has_own_tensors(self.target):
+            self._globals[result_setters(len(graph.outputs))] = None
+            given = dict(enumerate(graph.outputs))
         is_onnx = any(isinstance(node.op, Foreign) for node in graph.nodes)
-        head = f"func.func private @{symbol}({commas(declared)}) -> ({_types(graph.outputs)})"
+        head = f"func.func private @{symbol}({declared}) -> ({_types(graph.outputs)})"
         with self.region(f"{head} {_ONNX * is_onnx}"):
             self._body(graph, given)
-        self.lines(Entries(graph.name, graph.inputs, graph.outputs, takes_results).write(symbol))
+        (self._onnx_entry if is_onnx else partial(write_entries, self))(graph, symbol)
 
     def module(self, context: Any) -> Any:
         """The weights go in as they lie in memory, and never as text."""
-        text = "".join([*self._globals, self.text, *self._symbols.values()])
-        module = ir.Module.parse(text, context)
+        head = "".join(self._globals)
+        module = ir.Module.parse(head + self.text + "".join(self._symbols.values()), context)
         symbols = ir.SymbolTable(module.operation)
         with context, ir.Location.unknown():
-            self._name_ops(module)
+            self._name_ops(module, head.count("\n"))
             for symbol, data in self._weights.items():
                 attributes = symbols[symbol].attributes
                 attributes["initial_value"] = ir.DenseResourceElementsAttr.get_from_buffer(
@@ -107,17 +110,32 @@ class ModuleWriter(GraphWriter):
         module.operation.verify()
         return module
 
-    def _body(self, graph: Graph, given: Mapping[str, Value]) -> None:
-        placing, memory = Placing(graph, self.calls.takes), dict[str, str]()
+    def _onnx_entry(self, graph: Graph, symbol: str) -> None:
+        names = [self.name() for _ in graph.inputs]
+        declared = commas(f"{n}: {_torch(v)}" for n, v in zip(names, graph.inputs, strict=True))
+        types, results = commas(map(_torch, graph.outputs)), [self.name() for _ in graph.outputs]
+        with self.region(f"func.func @{quoted(graph.name)}({declared}) -> ({types}) {_ONNX}"):
+            inputs = commas(each.name for each in map(self._from_torch, names, graph.inputs))
+            kind = f"({_types(graph.inputs)}) -> ({_types(graph.outputs)})"
+            self.line(f"{commas(results)} = func.call @{symbol}({inputs}) : {kind}")
+            self.line(f"return {commas(map(self._to_torch, results, graph.outputs))} : {types}")
 
-        def find_memory() -> None:
-            """As soon as a result's size is known, so that it does not part the dispatches."""
-            for name, value in given.items():
-                if name not in memory and all(x.name in self.sizes for x in unknowns(value.shape)):
-                    memory[name] = result_memory(self, name, value, DTYPES[value.dtype].itemsize)
+    def _body(self, graph: Graph, given: Mapping[int, Value]) -> None:
+        placing, memory = Placing(graph, self.calls.takes), dict[int, str]()
+
+        unchecked = [] if self.target.threads else _padded_sizes(graph)
+
+        def use_sizes() -> None:
+            """As soon as a size is known, so that this does not part the dispatches."""
+            for place, value in given.items():
+                if place not in memory and self._knows(value.shape):
+                    memory[place] = result_memory(self, place, value)
+            for size in [size for size in unchecked if self._knows([size])]:
+                self._effect(Require(is_less(size, _MOST_ELEMENTS), _TOO_LARGE), ())
+                unchecked.remove(size)
 
         for node in placing.nodes:
-            find_memory()
+            use_sizes()
             first = len(self._lines) + 1
             if isinstance(node.op, Effect):
                 self._effect(node.op, list(map(self._given, node.inputs)))
@@ -127,14 +145,15 @@ class ModuleWriter(GraphWriter):
                 self._lower(node, placing)
             name = (isinstance(node.op, Layer) and node.op.conv.name) or node.name
             self._node_names |= dict.fromkeys(range(first, len(self._lines) + 1), name)
-        find_memory()
+        use_sizes()
         names = [each.name for each in map(self._given, graph.outputs)]
-        for i, (name, value) in enumerate(given.items()):
+        for i, value in given.items():
             kind = self.sized(_tensor("", value))
-            names[i] = self.op(
-                f"hal.tensor.alias {names[i]} : {kind} to {memory[name]} : !hal.buffer"
-            )
+            names[i] = self.op(f"hal.tensor.alias {names[i]} : {kind} to {memory[i]} : !hal.buffer")
         self.line(f"return {commas(names)} : {_types(graph.outputs)}")
+
+    def _knows(self, sizes: Sequence[int]) -> bool:
+        return all(atom.name in self.sizes for atom in unknowns(sizes))
 
     def _given(self, value: Value) -> Tensor:
         return self.reshape(self._tensors.get(value) or self.load(value), value.shape)
@@ -176,11 +195,11 @@ class ModuleWriter(GraphWriter):
         inputs = [write(Cast(), self, [x], v) for x, v in zip(inputs, wide, strict=True)]
         return write(Cast(), self, [self.calls.call(widened, inputs)], node.output)
 
-    def _name_ops(self, module: Any) -> None:
+    def _name_ops(self, module: Any, lines_ahead: int) -> None:
         """After their nodes, for a profile and for the compiler's errors."""
         for function in (op for op in module.body.operations if op.operation.name == "func.func"):
             for op in (op for block in function.regions[0].blocks for op in block.operations):
-                if name := self._node_names.get(op.location.start_line - len(self._globals)):
+                if name := self._node_names.get(op.location.start_line - lines_ahead):
                     op.operation.location = ir.Location.name(name)
 
     def _call_foreign(self, node: Node) -> list[Tensor]:
@@ -217,6 +236,16 @@ def _import(node: Node, symbol: str, module: Any) -> None:
     model.graph.name = symbol
     graph = onnx_importer.ModelInfo(model).main_graph
     onnx_importer.NodeImporter.define_function(graph, module.operation, private=True).import_all()
+
+
+def _padded_sizes(graph: Graph) -> list[int]:
+    """Of the tensors with run-time sizes. A layer may copy its input into whole vectors."""
+    sizes = [value.size for node in graph.nodes for value in (*node.inputs, *node.outputs)]
+    for op in (node.op for node in graph.nodes if isinstance(node.op, Layer)):
+        source = op.actual.operands[0]
+        is_copied = source.layout[-1] != "C" or source.shape[-1] // op.conv.groups % _VECTOR
+        sizes += [_VECTOR * prod(source.shape)] if is_copied else []
+    return [size for size in dict.fromkeys(sizes) if isinstance(size, Size)]
 
 
 def _tensor(name: str, value: Value) -> Tensor:

@@ -52,4 +52,4 @@ def model_of(region: Region, whole: Model) -> Model:
 
 def _alike(model: Model, path: Path, weights: bool, listener: Listener) -> Model:
     scratch = Path(tempfile.mkdtemp(dir=model.scratch))
-    return Model(path, model.dims, scratch, weights, listener, model.child)
+    return Model(path, model.dims, scratch, weights, listener, model.child, model.precision)

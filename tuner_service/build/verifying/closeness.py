@@ -66,6 +66,22 @@ def gap(
     return Gap(max(float(shares[worst]), 0), where)
 
 
+def error_of(expected: Array, got: Array) -> float:
+    """As a share of the largest magnitude. Shapes, integers, NaN and infinities must be equal."""
+    if not isinstance(expected, np.ndarray) or expected.shape != got.shape:
+        return np.inf
+    if expected.dtype.kind != "f":
+        return 0 if np.array_equal(expected, got) else np.inf
+    right, ours = expected.astype(np.float64), got.astype(np.float64)
+    # ONNX Runtime's Clip and pools give the largest finite number for an infinity.
+    finite = np.abs(right) < (largest := np.finfo(expected.dtype).max)
+    odd, ours_odd = (np.clip(each[~finite], -largest, largest) for each in (right, ours))
+    if not (np.array_equal(odd, ours_odd, equal_nan=True) and np.isfinite(ours[finite]).all()):
+        return np.inf
+    scale = np.abs(right[finite]).max(initial=0) or 1
+    return float(np.abs(ours[finite] - right[finite]).max(initial=0) / scale)
+
+
 def _usual(values: Array) -> float:
     """The lower quartile of the distinct magnitudes, which no outlier, mask or zero moves."""
     flat = values.reshape(-1)

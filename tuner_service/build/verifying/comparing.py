@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from ..flags import UserFlags
 from ..model import Model
 from ..report import Comparison
 from .cases import Case, Expected, cases_for
-from .closeness import Array, Gap, gap, nudged, spread, tolerance_for
+from .closeness import Array, Gap, error_of, gap, nudged, spread, tolerance_for
 from .probing import Probe
 
 _QUANTIZED_TOLERANCE = 0.1
@@ -56,10 +57,17 @@ class _Verifier:
         self._announce(cases)
         probe = Probe(self.built, self.device)
         given, results = self.built.options.tolerance, []
+        precision = self.built.model.precision
+        tolerance = max(expected.tolerance, tolerance_for([precision or ""]))
         outputs = self._run("outputs", self.device, self.built.module, cases)
         for case, right, got in zip(cases, expected.outputs, outputs, strict=False):
             off = self._gap(case, expected.names, right, got)
-            result = self._result(case, off, expected.tolerance, "ONNX Runtime")
+            result = self._result(case, off, tolerance, "ONNX Runtime")
+            if precision:
+                floats = (
+                    pair for pair in zip(right, got, strict=True) if pair[0].dtype.kind == "f"
+                )
+                result = replace(result, precision_error=max(starmap(error_of, floats), default=0))
             if result.failed or (expected.quantized and given is None):
                 result = probe.judged(result, case, got, outputs_decide=given is not None)
             results.append(result)

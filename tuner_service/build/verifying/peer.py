@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from tuner_service.errors import InputError
 from tuner_service.runtime.onnx_runtime import Session
 
-from .closeness import Array, tolerance_for
+from .closeness import Array, error_of, tolerance_for
 
 _LEAST_TOLERANCE = 1e-3
 _RANDOM = "Random", "Bernoulli", "Multinomial"
@@ -63,7 +61,7 @@ class Peer:
             raise InputError(f"--against {self._path}: it gives {counts}")
         names = results if results.keys() == self._expected.keys() else self._expected
         pairs = zip(names, results.values(), strict=True)
-        error, worst = max((_error(self._expected[name], got), name) for name, got in pairs)
+        error, worst = max((error_of(self._expected[name], got), name) for name, got in pairs)
         model, halves = load(self._path), {TensorProto.FLOAT16: "f16", TensorProto.BFLOAT16: "bf16"}
         limit = tolerance_for(halves[kind] for kind in halves.keys() & element_types(model))
         nodes, excuse = [node for graph in graphs(model.graph) for node in graph.node], ""
@@ -72,19 +70,3 @@ class Peer:
         elif any(map(is_quantizer, nodes)):
             excuse = "a quantized model amplifies rounding: `tuner compile --verify` judges it"
         return Agreement(error, worst, max(limit, _LEAST_TOLERANCE), excuse)
-
-
-def _error(expected: Array, got: Array) -> float:
-    """Shapes, whole numbers, NaN and infinities must be the same."""
-    if not isinstance(expected, np.ndarray) or expected.shape != got.shape:
-        return np.inf
-    if expected.dtype.kind != "f":
-        return 0 if np.array_equal(expected, got) else np.inf
-    right, ours = expected.astype(np.float64), got.astype(np.float64)
-    # ONNX Runtime's Clip and pools give the largest finite number for an infinity.
-    finite = np.abs(right) < (largest := np.finfo(expected.dtype).max)
-    odd, ours_odd = (np.clip(each[~finite], -largest, largest) for each in (right, ours))
-    if not (np.array_equal(odd, ours_odd, equal_nan=True) and np.isfinite(ours[finite]).all()):
-        return np.inf
-    scale = np.abs(right[finite]).max(initial=0) or 1
-    return float(np.abs(ours[finite] - right[finite]).max(initial=0) / scale)

@@ -92,7 +92,7 @@ class Probe:
         names = isolation.call(
             f"{_CHILD}:write_probe", model.path, path, unbroken, inside, doing="writing it"
         )
-        with open_model(path, model.dims, weights=True) as probe:
+        with open_model(path, model.dims, weights=True, precision=model.precision) as probe:
             module = build(probe, self.device.target, self.built.options).module
             return module.replace(path.with_suffix(".vmfb")), names
 

@@ -62,7 +62,9 @@ class ScalarMath(Arithmetic):
 
     def step(self, step: Step, x: str, other: str = "") -> str:
         result = super().step(step, x, other)
-        if is_integer(self._dtype) or not (step.is_activation or step.op in ("relu", "clamp")):
+        if is_integer(self._dtype) or not (
+            step.is_activation or step.op in ("relu", "prelu", "clamp")
+        ):
             return result
         # On AMD GPUs, IREE lowers `arith.maximumf` to an instruction that drops NaN.
         return self.op("arith.select", self.op("arith.cmpf uno,", x, x), x, result)

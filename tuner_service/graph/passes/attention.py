@@ -9,7 +9,7 @@ import numpy as np
 
 from tuner_service.problem.sizes import is_at_most, is_static
 
-from ..graph import Builder, Graph, Node, Value, constant
+from ..graph import FLOATS, Builder, Graph, Node, Value, constant
 from ..ops import Attention, Elementwise, Foreign, Product, Reshape, Softmax
 
 _DEEPEST = 384
@@ -49,7 +49,7 @@ class _Finder:
         if any(each.data is not None or prod(each.shape[:-2]) != prod(leading) for each in (k, v)):
             return False
         if (
-            q.dtype != "f32"
+            q.dtype not in FLOATS
             or not is_at_most(q.shape[-1] + v.shape[-1], _DEEPEST)
             or not isfinite(scale)
         ):

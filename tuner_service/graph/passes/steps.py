@@ -20,7 +20,7 @@ def step_of(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None]
     kind, other = node.op.kind, node.inputs[node.inputs[0] is x]
     if other is x or x.shape != node.output.shape:
         return None
-    if kind in ("sub", "div") and node.inputs[0] is not x:
+    if kind in ("sub", "div", "prelu") and node.inputs[0] is not x:
         return None
     if kind == "sub" and other.data is not None:
         kind, other = "add", constant(-wide(other.data), other.dtype)
@@ -33,10 +33,21 @@ def step_of(node: Node, x: Value, operand: Operand) -> tuple[Step, Value | None]
     if other.data is not None and other.size == 1:
         other = constant(np.broadcast_to(other.data.reshape(1), [channels]))
     elif not _along(other, x, channels, prod(operand.shape[axis + 1 :])):
+        if kind == "mul" and _is_a_gate(other, x, operand):
+            return Step("gate"), other
         return (Step("residual"), other) if kind == "add" and other.shape == x.shape else None
     elif other.data is not None:
         other = constant(other.data.reshape(channels))
-    return {"add": (Step("bias"), other), "mul": (Step("scale"), other)}.get(kind)
+    step = {"add": Step("bias"), "mul": Step("scale"), "prelu": Step("prelu")}.get(kind)
+    return (step, other) if step else None
+
+
+def _is_a_gate(small: Value, full: Value, operand: Operand) -> bool:
+    """Whether it has a factor for each image and channel, as a squeeze-and-excitation has."""
+    batch, *_, channels = operand.shape
+    ends = batch, *[1] * (len(full.shape) - 2), channels
+    in_order = operand.layout[0] + operand.layout[-1] == "NC" and len(full.shape) > 2
+    return in_order and small.shape == ends and (full.shape[0], full.shape[-1]) == (batch, channels)
 
 
 def _has_inverse(divisor: float) -> bool:

@@ -17,7 +17,7 @@ from ..ops import Activation, Foreign, Normalize, Softmax
 
 ELEMENTWISE = {name: name.lower() for name in ("Add", "Sub", "Mul", "Div")}
 ELEMENTWISE |= {name: name.lower() for name in ("Neg", "Abs", "Sqrt", "Exp", "Erf", "Sin", "Cos")}
-ELEMENTWISE |= {"Max": "maximum", "Min": "minimum"}
+ELEMENTWISE |= {"Max": "maximum", "Min": "minimum", "PRelu": "prelu"}
 ACTIVATIONS = {
     "Relu": Step("relu"),
     "Sigmoid": Step("sigmoid"),
@@ -57,6 +57,13 @@ def activation(out: Builder, node: Node, op: Foreign) -> Value | None:
     if step.alpha is not None:
         step = replace(step, alpha=shortest(op.attributes.get("alpha", step.alpha)))
     return _activated(out, node.inputs[0], step)
+
+
+def _has_finite_slopes(call: Call) -> bool:
+    """A single one is lowered to a leaky ReLU."""
+    slopes = call.given[1].constant
+    several = slopes is not None and slopes.size > 1 and np.isfinite(slopes).all()
+    return broadcasts(call) and bool(several)
 
 
 def _is_a_clamp(call: Call) -> bool:
@@ -114,6 +121,7 @@ def _in_any_float(ops: str, rule: Any) -> Rules:
 
 RULES: Rules = {
     **_in_any_float("Add Sub Mul Div Neg Abs Sqrt Exp Erf", elementwise),
+    "PRelu": (Form(FLOATS, 2, constant=[1], holds=_has_finite_slopes), elementwise),
     **each("Sin Cos", (Form(FLOATS), elementwise)),
     **each(
         "Max Min",

@@ -52,7 +52,7 @@ def definitions(
         out = (Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel)(
             host, layer, arguments, result
         )
-        out.values = node and (node.inputs[0], node.output)
+        out.values = (node.inputs[0], node.output) if node else None
         point.write(out)
         y = out.dispatch(name, into=result if node and node.output.rows else None)
         host.give(host.added(y, result) if root else y)

@@ -14,7 +14,7 @@ from tuner_service.records import Knobs
 from ..builder import Builder, Dispatches, Index, Pointer, Type
 from ..copies import scalar_copy, vector_copy
 from ..host import Cpu
-from .geometry import Geometry
+from .geometry import Geometry, Strides
 from .schemes import SCHEMES
 
 FusedOps = list[tuple[Step, Tensor | None]]
@@ -95,6 +95,7 @@ class FloatKernel(Builder):
         def operand(step: Step, tensor: Pointer) -> str:
             if step.tensor == "full":
                 return self.load(tensor + at, lanes, mask)
+            tensor += self._gate(step, at, channel, self.geometry.x, self.geometry.channels)
             return (self.load_repeated if one_channel else self.load)(tensor + channel, lanes)
 
         value = self.convert(self.load(self.x + at, lanes, mask), "f32")
@@ -107,11 +108,13 @@ class FloatKernel(Builder):
 
     def write(self, total: str, at: Index, channel: Index, *, in_plane: bool = False) -> None:
         """Applies the epilogue and stores: a pixel's channels, or `in_plane` a channel's pixels."""
-        lanes, stride = self.types[total].lanes, 1 if in_plane else self.geometry.y.channel
+        shape = self.geometry
+        lanes, stride = self.types[total].lanes, 1 if in_plane else shape.y.channel
 
         def operand(step: Step, tensor: Pointer) -> str:
             if step.tensor == "full":
                 return self.load_strided(tensor + at, stride, lanes)
+            tensor += self._gate(step, at, channel, shape.y, shape.groups * shape.outputs)
             return (self.load_repeated if in_plane else self.load)(tensor + channel, lanes)
 
         value = self._apply_ops(self._epilogue, operand, total)
@@ -132,6 +135,12 @@ class FloatKernel(Builder):
         for lane in range(own.lanes):
             extracted = self.pure(f"vector.extract {value}[{lane}] : {item} from {own}", item)
             self.store(extracted, start + lane * stride)
+
+    def _gate(self, step: Step, at: Index, channel: Index, steps: Strides, channels: int) -> Index:
+        """Where the factors of the image with that element start."""
+        if step.tensor != "image":
+            return 0
+        return self.floordiv(at - channel * steps.channel, steps.image) * channels
 
     def _apply_ops(self, ops: FusedOps, operand: Callable[[Step, Pointer], str], value: str) -> str:
         for step, tensor in ops:

@@ -216,7 +216,8 @@ def _flattened(pointwise: Geometry) -> Geometry:
     """Each output reads only its own pixel, so the rows fuse into one, and the images too."""
     x, y, batch = pointwise.x, pointwise.y, pointwise.batch
     pixels = pointwise.down.size * pointwise.across.size
-    if x.channel == y.channel == 1:
+    gated = any(operand.has("gate") for operand in pointwise.conv.operands)
+    if x.channel == y.channel == 1 and not gated:
         pixels, batch = pixels * batch, 1
         x = x._replace(pixel=pointwise.channels)
         y = y._replace(pixel=pointwise.groups * pointwise.outputs)

@@ -103,7 +103,8 @@ def _in_wider_rows(shape: Geometry, node: Node) -> Geometry | None:
         by_channel = operand.layout.endswith("C") and operand.shape[-1] == width
         if is_integer(shape.conv.dtype) or not by_channel or not is_static(value.rows):
             return None
-        wider: dict[str, Any] = {name: Strides(*(step // width * pitch for step in steps[:3]), 1)}
+        image, row, pixel = (step // width * pitch for step in steps[:3])
+        wider: dict[str, Any] = {name: Strides(image, row, pixel, 1)}
         shape = replace(shape, **wider)
     return shape
 

@@ -92,7 +92,7 @@ class Stage:
         self, out: FloatKernel, line: Pointer, source: Index, plane: Index, first: Index, end: Index
     ) -> None:
         shape, step, lanes = self.geometry, self.strides.pixel, out.lanes
-        by_channel = any(each.tensor == "channel" for each in shape.conv.input_ops)
+        by_channel = any(each.tensor in ("channel", "image") for each in shape.conv.input_ops)
         source_step = self.skips[1] * shape.x.pixel
         if step != source_step or (by_channel and step > 1):
             with out.loop(first, end) as pixel:

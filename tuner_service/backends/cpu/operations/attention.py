@@ -11,12 +11,12 @@ from tuner_service.codegen.table import Domains
 from tuner_service.compiler.epilogue import LOG2_E, UNDERFLOW
 from tuner_service.graph import ops
 from tuner_service.graph.graph import Node
-from tuner_service.problem.sizes import Size, is_at_most
+from tuner_service.problem.sizes import Size, is_at_most, nominal
 
 from ..builder import Index, Pointer, Type
 from ..host import Cpu
 from ..microkernel import KLoop, Operand, accumulate, zero_tile
-from .family import LOWEST, OperationFamily, OperationKernel, Point, nominal
+from .family import LOWEST, OperationFamily, OperationKernel, Point
 
 _STACK_ITEMS = 32 * 1024 // 4
 """IREE's limit. Its workgroup memory is larger, but absent where the caches' sizes are unknown."""

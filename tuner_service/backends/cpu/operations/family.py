@@ -9,7 +9,7 @@ from tuner_service.codegen.calls import function_of
 from tuner_service.codegen.family import KernelFamily
 from tuner_service.codegen.table import Domains
 from tuner_service.graph.graph import Node
-from tuner_service.problem.sizes import unknowns, value_at
+from tuner_service.problem.sizes import nominal
 
 from ..builder import Builder, Dispatches, Index, Pointer
 from ..host import Cpu
@@ -17,15 +17,9 @@ from ..host import Cpu
 LOWEST = -3.4028234e38
 SHORTEST_ROW = 4
 """Of contiguous elements that are treated alike. IREE does better on shorter ones."""
-_NOMINAL_SIZE = 96
 
 Op = TypeVar("Op")
 Point = dict[str, int]
-
-
-def nominal(size: int) -> int:
-    """For a cost, which needs a number."""
-    return value_at(size, {atom.name: _NOMINAL_SIZE for atom in unknowns([size])})
 
 
 class OperationKernel(Builder):

@@ -3,10 +3,11 @@
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 from tuner_service.problem import Step
+from tuner_service.problem.sizes import nominal
 
 from ..builder import Builder, Index, Pointer
 from ..microkernel import KLoop, Operand, accumulate
-from .family import OperationFamily, OperationKernel, Point, nominal
+from .family import OperationFamily, OperationKernel, Point
 
 _SIGMOID = Step("sigmoid")
 

@@ -12,10 +12,10 @@ from math import inf, prod
 
 from tuner_service.graph import ops
 from tuner_service.graph.graph import Value
-from tuner_service.problem.sizes import is_at_most, is_natural, is_static
+from tuner_service.problem.sizes import is_at_most, is_natural, is_static, nominal
 
 from ..builder import Index, Pointer, Type
-from .family import SHORTEST_ROW, Op, OperationFamily, OperationKernel, nominal
+from .family import SHORTEST_ROW, Op, OperationFamily, OperationKernel
 
 
 class _Windows(OperationFamily[Op]):

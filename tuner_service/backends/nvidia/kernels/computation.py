@@ -9,6 +9,7 @@ from tuner_service.compiler.emit.dense import forward_root
 from tuner_service.compiler.root import Root, Window
 from tuner_service.problem import Conv, Step, layouts
 from tuner_service.problem.dtypes import accumulator
+from tuner_service.problem.sizes import Size
 
 from .indexing import ONE, Array, Form, Index, Sizes, View, extremes, tiles
 
@@ -55,6 +56,8 @@ class Computation:
     steps: tuple[Step, ...] = ()
     constant_filter: bool = False
     """Whether the second operand is constant, so that IREE runs its copies once, at load time."""
+    input_steps: tuple[Step, ...] = ()
+    """On the first operand. Their tensors follow the operands among a kernel's inputs."""
 
     @property
     def sum_type(self) -> str:
@@ -62,10 +65,11 @@ class Computation:
 
     @property
     def extras(self) -> list[Array]:
-        result = self.arrays[2]
-        channels = {a: result.axes[a] for a in ("G", layouts.channel_axis("".join(result.axes)))}
-        kinds = {"full": result, "channel": Array(channels, result.dtype)}
-        return [kinds[step.tensor] for step in self.steps if step.tensor]
+        return _tensors_of(self.steps, self.arrays[2])
+
+    @property
+    def input_extras(self) -> list[Array]:
+        return _tensors_of(self.input_steps, self.arrays[0])
 
     @property
     def is_addressable(self) -> bool:
@@ -88,6 +92,11 @@ class Computation:
 
     def view(self, each: Product, position: int) -> View:
         return self.arrays[position].view(each.indices[position], each.loops)
+
+    def input_views(self, each: Product) -> list[View]:
+        """Of the input steps' tensors. They are read only where the operand is in bounds."""
+        views = (array.view(each.indices[0], each.loops) for array in self.input_extras)
+        return [replace(view, bounds=()) for view in views]
 
     def output(self, index: Index, loops: Sizes) -> Output:
         views = [array.view(index, loops) for array in (self.arrays[2], *self.extras)]
@@ -112,18 +121,25 @@ class Computation:
         return split.with_loop(PART, count)
 
 
+def _tensors_of(steps: Sequence[Step], array: Array) -> list[Array]:
+    channels = "G" + layouts.channel_axis("".join(array.axes))
+    kinds = {"full": array.axes, "channel": channels, "image": "N" + channels}
+    axes = (kinds[step.tensor] for step in steps if step.tensor)
+    return [Array({axis: array.axes[axis] for axis in each}, array.dtype) for each in axes]
+
+
 def of_root(root: Root) -> Computation:
     arrays = _arrays(root, (*root.dtypes, root.accumulator), "xwy")
     return Computation(arrays, (_sliding(root, "xwy"),))
 
 
 def of_problem(conv: Conv) -> Computation:
-    """From the operands after their elementwise ops, to the final result."""
+    """From the second operand after its elementwise ops, to the final result."""
     forward = forward_root(conv, conv.input_size)
     roles = "".join(operand.role for operand in conv.operands)
     arrays = _arrays(forward, [operand.dtype for operand in conv.operands], roles)
     products = _phases(forward) if conv.direction == "dgrad" else [_sliding(forward, roles)]
-    return Computation(arrays, tuple(products), conv.epilogue, 1 in conv.constants)
+    return Computation(arrays, tuple(products), conv.epilogue, 1 in conv.constants, conv.input_ops)
 
 
 def _arrays(root: Root, dtypes: Sequence[str], roles: str) -> tuple[Array, ...]:
@@ -189,7 +205,9 @@ def _columns(axis: str, window: Window) -> Iterator[tuple[Sizes, dict[str, Form]
             return 0, 0, 0
         return len(taps), taps[0] - at, (reach - taps[0] * dilation) // stride
 
-    for (taps, distance, row), members in groupby(range(min(stride, window.size)), meets):
+    for (taps, distance, row), members in groupby(
+        range(stride if isinstance(window.size, Size) else min(stride, window.size)), meets
+    ):
         first, *others = members
         sizes = {axis: tiles(window.size - first, stride), tap: taps, column: 1 + len(others)}
         forms = {

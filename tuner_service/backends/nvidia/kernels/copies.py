@@ -6,6 +6,8 @@ It also finishes split-K: it adds up the parts, first to last, and runs the epil
 from collections.abc import Iterator
 from math import gcd, prod
 
+from tuner_service.problem.sizes import divisor_of, nominal
+
 from .computation import PART, Output
 from .epilogue import PtxMath, finish
 from .indexing import (
@@ -99,7 +101,7 @@ class _Copy:
 
     def _fitted(self, width: int, loops: Sizes) -> int:
         name = list(loops)[-1]
-        return gcd(width, loops[name], self._box[name])
+        return gcd(width, divisor_of(loops[name]), self._box[name])
 
     def _turns(
         self, corner: Place, loops: Sizes, width: int
@@ -128,7 +130,7 @@ def _box(read: Sizes, written: Sizes, wanted: int) -> Sizes:
     box = dict.fromkeys(written, 1)
 
     def grow(name: str, lacking: int, slack: int) -> None:
-        size = written[name]
+        size = nominal(written[name], _LARGE_BOX)
         whole = size <= slack * lacking and prod((box | {name: size}).values()) <= _LARGE_BOX
         if lacking > 1:
             box[name] = max(box[name], size if whole else min(power_of_two(lacking), size))

@@ -1,6 +1,7 @@
 """The base of the generated kernels' families. A class's name is its `pipeline` knob."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from tuner_service.codegen.family import KernelFamily, Point
@@ -21,10 +22,13 @@ class NvidiaFamily(KernelFamily[Computation, Point, list[Dispatch]]):
 
     method: ClassVar[str]
     needs_nvrtc: ClassVar[bool] = False
+    takes_any_size: ClassVar[bool] = False
+    """Whether `emit` takes a computation with run-time sizes."""
 
     def __init__(self, op: Computation, chip: Chip, split_k: int | None) -> None:
-        super().__init__(op, Pins(split_k))
-        self.chip = chip
+        """`self.op` lacks the input's steps. They are IREE's work, unless `staged` has them."""
+        super().__init__(replace(op, input_steps=()), Pins(split_k))
+        self.given, self.chip = op, chip
 
     @property
     def fixed(self) -> Knobs:

@@ -6,6 +6,8 @@ Its top bit is set outside the bound.
 
 from dataclasses import dataclass
 
+from tuner_service.problem.sizes import is_natural
+
 from .indexing import ONE, Form, Place, Sizes, View, combined, extremes, value
 from .ptx import Number, Ptx
 
@@ -50,7 +52,7 @@ def guards(view: View, loops: Sizes, summed: Sizes) -> list[Guard]:
     words: list[Guard] = []
     for form, size in view.bounds:
         for margin in (form, combined((form, -1), ({ONE: size - 1}, 1))):
-            if extremes(margin, loops)[0] >= 0:
+            if is_natural(extremes(margin, loops)[0]):
                 continue
             reach = extremes({name: margin.get(name, 0) for name in summed}, loops)
             field = _Field(margin, *reach, words[-1].mask.bit_length() if words else 0)

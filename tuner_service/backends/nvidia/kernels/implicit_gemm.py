@@ -8,6 +8,7 @@ from math import prod
 from typing import Literal
 
 from tuner_service.problem.dtypes import BYTES
+from tuner_service.problem.sizes import nominal
 
 from .computation import Computation, Product
 from .indexing import run_length, vector_width
@@ -40,7 +41,9 @@ class ImplicitGemm:
         """The used fraction of the sectors that a row of the result touches."""
         first = self.computation.products[0]
         view = self.computation.view(first, 2)
-        return min(run_length(first.sizes(self.n), view) * view.item_bytes / SECTOR_BYTES, 1)
+        return min(
+            nominal(run_length(first.sizes(self.n), view)) * view.item_bytes / SECTOR_BYTES, 1
+        )
 
     def side(self, position: int) -> str:
         """The loops of the result that this operand has."""
@@ -51,7 +54,7 @@ class ImplicitGemm:
         if parts == 1:
             return self
         first, result = self.computation.products[0], self.computation.arrays[2]
-        inner = [name for name in self.n if first.loops[name] > 1][-1:]
+        inner = [name for name in self.n if first.loops[name] != 1][-1:]
         for axis in (axis for name in inner for axis, f in first.indices[2].items() if name in f):
             result = result.ending_in(axis)
         return replace(self, computation=self.computation.into_parts(result.axes, parts))
@@ -62,7 +65,8 @@ def implicit_gemm(given: Computation) -> ImplicitGemm:
         copies = given.copies(gemm.computation)
         moved = sum(_LAUNCH_BYTES + old.bytes + 2 * new.bytes for old, new in copies)
         work = sum(prod(each.loops.values()) for each in gemm.computation.products)
-        return moved + given.arrays[2].bytes / gemm.store_share + work / _PRODUCTS_PER_BYTE
+        stored = nominal(given.arrays[2].bytes) / gemm.store_share
+        return nominal(moved) + stored + nominal(work) / _PRODUCTS_PER_BYTE
 
     copied = (both for one in _with_copies(given, 0) for both in _with_copies(one, 1))
     return min((gemm for each in copied for gemm in _mappings(each)), key=cost)

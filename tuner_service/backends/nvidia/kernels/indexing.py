@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
 
+from tuner_service.graph.graph import Rows, Value
 from tuner_service.problem.dtypes import BYTES
+from tuner_service.problem.sizes import divisor_of, is_natural
 
 from .ptx import VECTOR_BYTES, Number
 
@@ -44,6 +46,8 @@ class View:
 class Array:
     axes: Sizes
     dtype: str
+    rows: Rows | None = None
+    """Where it lies in a wider tensor."""
 
     @property
     def size(self) -> int:
@@ -54,13 +58,14 @@ class Array:
         return self.size * BYTES[self.dtype]
 
     def view(self, index: Index, loops: Sizes) -> View:
-        offset: Form = {}
+        held = Value(tuple(self.axes.values()), self.dtype, rows=self.rows)
+        offset: Form = {ONE: held.offset} if held.offset else {}
         bounds = []
-        for axis, size in self.axes.items():
+        for (axis, size), stride in zip(self.axes.items(), held.strides, strict=True):
             form = {name: c for name, c in index[axis].items() if loops.get(name) != 1}
-            offset = combined((offset, size), (form, 1))
+            offset = combined((offset, 1), (form, stride))
             least, most = extremes(form, loops)
-            if least < 0 or most >= size:
+            if not (is_natural(least) and is_natural(size - 1 - most)):
                 bounds.append((form, size))
         return View(self.dtype, offset, tuple(bounds))
 
@@ -90,9 +95,10 @@ def combined(*terms: tuple[Form, int]) -> Form:
 
 
 def extremes(form: Form, loops: Sizes) -> tuple[int, int]:
-    ends = [c * (loops[name] - 1) for name, c in form.items() if name != ONE]
-    start = form.get(ONE, 0)
-    return start + sum(min(end, 0) for end in ends), start + sum(max(end, 0) for end in ends)
+    ends = {True: form.get(ONE, 0), False: form.get(ONE, 0)}
+    for name, c in form.items():
+        ends[is_natural(c)] += c * (loops[name] - 1) if name != ONE else 0
+    return ends[False], ends[True]
 
 
 def value(form: Form, place: Mapping[str, Number]) -> Number:
@@ -139,10 +145,10 @@ def vector_width(loops: Sizes, view: View, *others: View) -> int:
     runs = _runs(loops, forms_of([view, *others]))
     if not runs or view.offset.get(runs[-1][-1]) != 1:
         return 1
-    width = gcd(view.lanes, prod(loops[name] for name in runs[-1]))
+    width = gcd(view.lanes, divisor_of(prod(loops[name] for name in runs[-1])))
     for each in (view, *others):
         for form, size in ((each.offset, 0), *each.bounds):
             if step := form.get(runs[-1][-1], 0):
                 rest = (c for name, c in form.items() if name not in runs[-1])
-                width = gcd(width, size, *rest) if step == 1 else 1
+                width = gcd(width, *map(divisor_of, (size, *rest))) if step == 1 else 1
     return width

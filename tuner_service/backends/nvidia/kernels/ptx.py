@@ -6,15 +6,26 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tuner_service.compiler.text import commas
+from tuner_service.problem.sizes import Size, evaluate, unknowns
 
 WARP = 32
 VECTOR_BYTES = 16
+_ON_SIZES = {
+    "Add": "add.s32",
+    "Mul": "mul.lo.s32",
+    "Div": "div.u32",
+    "Min": "min.s32",
+    "Max": "max.s32",
+}
 _REGISTERS = {"p": "pred", "rs": "b16", "r": "b32", "rd": "b64"}
 
 
 @dataclass(frozen=True)
 class Int:
-    """A 32-bit register plus a constant, which stays apart so that it can end up in an address."""
+    """A 32-bit register plus a constant, which stays apart so that it can end up in an address.
+
+    Wherever an int stands for a size, it may be a `Size`, which the kernel is told at run time.
+    """
 
     ptx: "Ptx"
     register: str
@@ -28,6 +39,7 @@ class Int:
     def __add__(self, other: "Number") -> "Int":
         if isinstance(other, int):
             return Int(self.ptx, self.register, self.constant + other)
+        other = self.ptx.held(other)
         total = self.ptx.pure("add.s32", self.register, other.register)
         return Int(self.ptx, total, self.constant + other.constant)
 
@@ -38,6 +50,8 @@ class Int:
 
     def __floordiv__(self, divisor: int) -> "Int":
         """Below 2^31. `ptxas` does not turn a constant divisor into a product by itself."""
+        if isinstance(divisor, Size):
+            return self.ptx.number("div.u32", self, divisor)
         if divisor.bit_count() > 1:
             shift = divisor.bit_length() - 1
             high = self.ptx.number("mul.hi.u32", self, 2 ** (32 + shift) // divisor + 1)
@@ -45,7 +59,7 @@ class Int:
         return self.ptx.number("shr.u32", self, divisor.bit_length() - 1) if divisor > 1 else self
 
     def __mod__(self, divisor: int) -> "Number":
-        if divisor.bit_count() > 1:
+        if isinstance(divisor, Size) or divisor.bit_count() > 1:
             return self + self // divisor * -divisor
         return self.ptx.number("and.b32", self, divisor - 1) if divisor > 1 else 0
 
@@ -64,10 +78,6 @@ def vector(registers: Sequence[object]) -> str:
     return f"{{{commas(registers)}}}"
 
 
-def _operand(value: object) -> str:
-    return str((value + 2**31) % 2**32 - 2**31 if isinstance(value, int) else value)
-
-
 class Ptx:
     """A sequence of instructions, on the pointers of a kernel's inputs and then its result."""
 
@@ -76,13 +86,17 @@ class Ptx:
         self._lines: list[str] = []
         self._counts: Counter[str] = Counter()
         self._known: dict[str, str] = {}
+        self.unknowns: dict[str, str] = {}
+        """By name, the registers that hold run-time sizes."""
+        self._sizes: dict[str, str] = {}
+        self._at_entry: list[str] = []
 
     def new(self, kind: str = "r") -> str:
         self._counts[kind] += 1
         return f"%{kind}{self._counts[kind]}"
 
     def do(self, name: str, *operands: object, when: Condition = None) -> None:
-        text = f"{name} {commas(map(_operand, operands))}".rstrip()
+        text = f"{name} {commas(map(self._operand, operands))}".rstrip()
         self._lines.append(f"@{when} {text};" if when else f"{text};")
 
     def op(self, name: str, *operands: object, kind: str = "r") -> str:
@@ -91,10 +105,27 @@ class Ptx:
 
     def pure(self, name: str, *operands: object, kind: str = "r") -> str:
         """Emitted once and then reused, so no operand may be a mutable register."""
-        key = f"{name} {commas(operands)}"
+        key = f"{name} {commas(map(self._operand, operands))}"
         if key not in self._known:
             self._known[key] = self.op(name, *operands, kind=kind)
         return self._known[key]
+
+    def _operand(self, value: object) -> str:
+        if isinstance(value, Size):
+            return self._size(value)
+        return str((value + 2**31) % 2**32 - 2**31 if isinstance(value, int) else value)
+
+    def _size(self, size: int) -> str:
+        """Computed once, at the kernel's entry."""
+
+        def apply(kind: str, one: str, other: str) -> str:
+            self._at_entry.append(f"{_ON_SIZES[kind]} {(result := self.new())}, {one}, {other};")
+            return result
+
+        for name in (atom.name for atom in unknowns([size]) if atom.name not in self.unknowns):
+            self.unknowns[name] = self._sizes[name] = self.new()
+            self._at_entry.append(f"ld.param.u32 {self.unknowns[name]}, [{name}];")
+        return evaluate(size, self._sizes, self._operand, apply)
 
     def variable(self, start: object) -> str:
         return self.op("mov.b32", start)
@@ -103,7 +134,7 @@ class Ptx:
         return Int(self, self.op("mov.b32", variable))
 
     def held(self, number: Number) -> Int:
-        return self.number("mov.b32", number) if isinstance(number, int) else number
+        return number if isinstance(number, Int) else self.number("mov.b32", number)
 
     def below(self, value: Number, limit: int, also: Condition = None) -> str:
         """A predicate for 0 <= value < limit."""
@@ -114,6 +145,7 @@ class Ptx:
         """An address in global memory."""
         if isinstance(offset, int):
             return f"[{self.pure('add.s64', pointer, str(offset * item_bytes), kind='rd')}]"
+        offset = self.held(offset)
         # A far constant may have wrapped around in 32 bits, as its register may.
         near = offset.constant if abs(offset.constant) < 2**20 else 0
         address = self.pure("mad.wide.s32", offset + -near, item_bytes, pointer, kind="rd")
@@ -128,7 +160,14 @@ class Ptx:
         self.do("bra.uni", label, when=self.op("setp.gt.s32", counter, above, kind="p"))
 
     def repeat(self, count: int, unrolled: int = 4) -> Iterator[Number]:
-        """`range(count)`, as a loop of the kernel if it is long."""
+        """`range(count)`, as a loop of the kernel if it is long. A run-time one may be overrun."""
+        if isinstance(count, Size):
+            left = self.variable(count)
+            with self.loop(left, 0):
+                done = self.read(left) * -1 + count
+                yield from (done + i for i in range(unrolled))
+                self.do("sub.s32", left, left, unrolled)
+            return
         if count <= 2 * unrolled:
             yield from range(count)
             return
@@ -149,7 +188,7 @@ class Ptx:
     def body(self) -> list[str]:
         counts = self._counts
         registers = (f".reg .{t} %{kind}<{counts[kind] + 1}>;" for kind, t in _REGISTERS.items())
-        return [*registers, *self._lines]
+        return [*registers, *self._at_entry, *self._lines]
 
 
 class PtxKernel(Ptx):
@@ -207,7 +246,8 @@ class PtxKernel(Ptx):
         self._known = known
 
     def text(self, name: str) -> str:
-        parameters = commas(f".param .u64 p{i}" for i in range(len(self.pointers)))
+        pointers = (f".param .u64 p{i}" for i in range(len(self.pointers)))
+        parameters = commas([*pointers, *(f".param .u32 {name}" for name in self.unknowns)])
         head = [
             ".version 7.5",
             ".target sm_80",

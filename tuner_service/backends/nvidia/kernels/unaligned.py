@@ -6,10 +6,10 @@ In a model, IREE hands over a slice of a flat tensor in place, whatever its offs
 from math import prod
 
 from .computation import PART, Computation
-from .epilogue import finish, multiply_add
+from .epilogue import PtxMath, finish, multiply_add, stepped
 from .indexing import digits
 from .ptx import Ptx
-from .values import inside, load
+from .values import inside, load, rounded
 
 
 def sum_each_element(ptx: Ptx, computation: Computation, threads: int) -> None:
@@ -35,6 +35,11 @@ def sum_each_element(ptx: Ptx, computation: Computation, threads: int) -> None:
                         load(ptx, pointer, view, here, 1, inside(ptx, view, here, when))
                         for pointer, view in zip(ptx.pointers, views, strict=False)
                     )
+                    if steps := computation.input_steps:
+                        read = inside(ptx, views[0], here, when)
+                        extras = zip(ptx.pointers[2:], computation.input_views(each), strict=False)
+                        [one] = stepped(PtxMath(ptx, "f32"), steps, extras, here, "", [one], read)
+                        one = ptx.op("selp.b32", rounded(ptx, one, views[0].dtype), 0, read)
                     multiply_add(ptx, total, one, other, computation.sum_type)
                     ptx.do("sub.s32", terms, terms, 1)
             output = computation.output(each.indices[2], each.loops)

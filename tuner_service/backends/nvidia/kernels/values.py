@@ -30,12 +30,17 @@ def load(
 def store(
     ptx: Ptx, pointer: str, view: View, place: Place, items: Sequence[str], when: Condition
 ) -> None:
-    per_word = _WORD // view.item_bytes
-    words = [
-        _pack(ptx, items[i : i + per_word], view.dtype) for i in range(0, len(items), per_word)
-    ]
-    kind, operand = access(words, len(items) * view.item_bytes)
+    kind, operand = access(packed(ptx, items, view.dtype), len(items) * view.item_bytes)
     ptx.do(f"st.global.{kind}", _address(ptx, pointer, view, place), operand, when=when)
+
+
+def packed(ptx: Ptx, items: Sequence[str], dtype: str) -> list[str]:
+    per_word = _WORD // BYTES[dtype]
+    return [_pack(ptx, items[i : i + per_word], dtype) for i in range(0, len(items), per_word)]
+
+
+def rounded(ptx: Ptx, item: str, dtype: str) -> str:
+    return _widen(ptx, _pack(ptx, [item], dtype), dtype, 1)[0]
 
 
 def access(words: Sequence[str], size: int = _WORD) -> tuple[str, str]:

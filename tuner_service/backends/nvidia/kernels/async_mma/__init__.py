@@ -1,6 +1,7 @@
 """An implicit GEMM on `mma.sync`, for `sm_80` and later."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from math import gcd, prod
@@ -15,7 +16,7 @@ from ..dispatches import Dispatch, dispatches
 from ..family import NvidiaFamily, nested
 from ..guards import guards
 from ..implicit_gemm import ImplicitGemm, Order, implicit_gemm
-from ..indexing import merged, power_of_two, tiles
+from ..indexing import merged, power_of_two, tiles, vector_width
 from ..ptx import VECTOR_BYTES, WARP
 from .kernel import MMAS, STEP_BYTES, Tiling, multiply_kernel
 
@@ -27,19 +28,23 @@ _MOST_COPIES = 16
 """Copies per thread and tile."""
 _OTHER_REGISTERS = 32
 _SCHEDULERS = 4
-_MMA_BYTES = 2048
-"""MMA throughput of one multiprocessor, per cycle."""
 _BARRIER_CYCLES = 40
 
 
 class AsyncMma(NvidiaFamily[Tiling]):
-    point_type, method = Tiling, "igemm"
+    point_type, method, takes_any_size = Tiling, "igemm", True
+    dtypes: Collection[str] = MMAS
+    rate = 2048
+    """Bytes of K that a multiprocessor multiplies into one accumulator, per cycle."""
     variety = nested("tile_m tile_n", "tile_k", "subgroup_m_count threads", "stages split_k")
-    handicap = 2
-    """It leads a more specialized family only where it costs far less."""
+
+    @property
+    def handicap(self) -> float:  # type: ignore[override]
+        """It leads a more specialized family only if it costs far less, or saves a launch."""
+        return 0.25 if self.staged.input_steps else 2
 
     def applies(self) -> bool:
-        return self.op.arrays[0].dtype in MMAS and self.staged.is_addressable
+        return self.op.arrays[0].dtype in self.dtypes and self.staged.is_addressable
 
     def domains(self) -> Domains:
         _, rows, columns, depth = map(max, zip(*self._shapes, strict=True))
@@ -86,7 +91,7 @@ class AsyncMma(NvidiaFamily[Tiling]):
         item = 4 if parts > 1 else BYTES[result.dtype] / self._gemm.store_share
         ends = 2 * LOAD_LATENCY + 20 * point.stages + m * n * 4 / point.threads
         terms = {
-            "arithmetic": turns * m * n * depth / _MMA_BYTES / busy,
+            "arithmetic": turns * m * n * depth / self.rate / busy,
             "shared_traffic": turns * (stage + fragments * depth) / SHARED_RATE,
             "global_traffic": turns * stage / GLOBAL_RATE,
             "load_latency": waves * steps * LOAD_LATENCY / (point.stages - 1.5),
@@ -114,7 +119,17 @@ class AsyncMma(NvidiaFamily[Tiling]):
 
     @cached_property
     def _gemm(self) -> ImplicitGemm:
-        return implicit_gemm(self.op)
+        """It applies the input's steps as it loads, where their vectors lie as the input's."""
+        gemm = implicit_gemm(self.op)
+        staged, source = gemm.computation, self.given.arrays[0]
+        fused = replace(staged, input_steps=self.given.input_steps)
+        if staged.arrays[0] is not source or not gemm.along_k[0] or staged.sum_type != "f32":
+            return gemm
+        for each in (each for each in staged.products if each.size(gemm.k)):
+            views, loops = [staged.view(each, 0), *fused.input_views(each)], each.sizes(gemm.k)
+            if any(vector_width(loops, view, *views) != view.lanes for view in views):
+                return gemm
+        return replace(gemm, computation=fused)
 
     @cached_property
     def _shapes(self) -> list[tuple[int, ...]]:
@@ -142,13 +157,16 @@ class AsyncMma(NvidiaFamily[Tiling]):
 
     def _registers(self, tiling: Tiling) -> int:
         """Accumulators, two sets of fragments, and each copy's own address and guards."""
-        held = tiling.warp_m * tiling.warp_n // WARP + (tiling.warp_m + tiling.warp_n) // 2
+        held = tiling.warp_m * tiling.warp_n // WARP + self._fragment_registers(tiling)
         for tile, (run, words) in zip((tiling.tile_m, tiling.tile_n), self._sides, strict=True):
             copies = tile * tiling.tile_k * self._item_bytes // VECTOR_BYTES // tiling.threads
             # The others' addresses are held too, for a moment.
             held += ((2 if run % tile else 0) + words) * copies + copies // 4
         # Each MMA step reads both operands from addresses of its own.
         return held + 2 * tiling.tile_k * self._item_bytes // STEP_BYTES + _OTHER_REGISTERS
+
+    def _fragment_registers(self, tiling: Tiling) -> int:
+        return (tiling.warp_m + tiling.warp_n) // 2
 
     @cached_property
     def _sides(self) -> list[tuple[int, int]]:
@@ -162,3 +180,15 @@ class AsyncMma(NvidiaFamily[Tiling]):
                 words = max(words, len(guards(view, each.loops, each.sizes(gemm.k))))
             found.append((run, words))
         return found
+
+
+class AsyncFma(AsyncMma):
+    """The same for f32, tiled in registers: tensor cores would round the operands."""
+
+    dtypes, rate = ("f32",), 512
+
+    def domains(self) -> Domains:
+        return {name: each for name, each in super().domains().items() if name != "mma_kind"}
+
+    def _fragment_registers(self, tiling: Tiling) -> int:
+        return tiling.warp_m + 2 * tiling.warp_n

@@ -1,16 +1,20 @@
-"""The implicit GEMM: a ring of tiles that `cp.async` fills ahead of `ldmatrix` and `mma.sync`."""
+"""The implicit GEMM: a ring of tiles that `cp.async` fills ahead of `ldmatrix` and `mma.sync`.
 
+In f32 each thread multiplies its own accumulators' rows and columns, four elements of K a step.
+"""
+
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from tuner_service.problem.dtypes import BYTES
 
 from ..computation import PART, Output, Product
-from ..epilogue import finish
+from ..epilogue import finish, multiply_add
 from ..implicit_gemm import ImplicitGemm, Order
 from ..indexing import Place, digits, forms_of, merged, tiles, vector_width
-from ..ptx import WARP, Number, Ptx, PtxKernel, vector
+from ..ptx import VECTOR_BYTES, WARP, Number, Ptx, PtxKernel, vector
 from ..unaligned import sum_each_element
 from ..values import access
 from .loader import FRAGMENT, Copy, Loader, Operand, Span
@@ -56,7 +60,7 @@ class Tiling:
 
 def multiply_kernel(gemm: ImplicitGemm, tiling: Tiling) -> PtxKernel:
     computation = gemm.computation
-    ptx = PtxKernel(2 + len(computation.extras), tiling.threads)
+    ptx = PtxKernel(2 + len(computation.input_extras + computation.extras), tiling.threads)
     ptx.reserve(tiling.stages * tiling.stage_bytes(BYTES[computation.arrays[0].dtype]))
     # Otherwise ptxas spills a few registers to fit one more workgroup.
     ptx.directives.append(".minnctapersm 1")
@@ -71,7 +75,7 @@ def multiply_kernel(gemm: ImplicitGemm, tiling: Tiling) -> PtxKernel:
         grid = {PART: tiling.split_k, "G": product.loops["G"]} | {s: counts[s] for s in order}
         with ptx.task(prod(grid.values())) as workgroup:
             place = dict.fromkeys(grid, 0) | digits(
-                workgroup, {s: n for s, n in grid.items() if n > 1}
+                workgroup, {s: n for s, n in grid.items() if n != 1}
             )
             _Workgroup(ptx, gemm, tiling, product, place).write()
     return ptx
@@ -113,7 +117,8 @@ class _Workgroup:
             ),
         ]
         left = ptx.op("min.s32", depth.start * -1 + total, share)
-        steps, stage = tiling.tile_k * BYTES[dtype] // STEP_BYTES, tiling.stage_bytes(BYTES[dtype])
+        steps = tiling.tile_k * BYTES[dtype] // (STEP_BYTES if dtype in MMAS else VECTOR_BYTES)
+        stage = tiling.stage_bytes(BYTES[dtype])
         shares = (self._warp_row, tiling.warp_m), (self._warp_column, tiling.warp_n)
         slots = [
             [
@@ -165,7 +170,10 @@ class _Workgroup:
     def _operand(self, position: int, side: Span, depth: Span) -> Operand:
         gemm, product, group = self._gemm, self._product, self._shared_place["G"]
         view, pointer = gemm.computation.view(product, position), self._ptx.pointers[position]
-        return Operand(pointer, view, product.loops, group, side, depth, gemm.along_k[position])
+        operand = Operand(pointer, view, product.loops, group, side, depth, gemm.along_k[position])
+        extras = zip(self._ptx.pointers[2:], gemm.computation.input_views(product), strict=False)
+        steps = gemm.computation.input_steps
+        return operand if position else replace(operand, steps=steps, extras=list(extras))
 
     def _wait(self, pending: int) -> None:
         self._ptx.do("cp.async.wait_group", pending)
@@ -229,6 +237,10 @@ class _Workgroup:
 def _accumulate(
     ptx: Ptx, dtype: str, sums: Sums, lhs: Sequence[list[str]], rhs: Sequence[list[str]]
 ) -> None:
+    if dtype not in MMAS:
+        for k, (i, row), (j, column) in itertools.product(range(4), enumerate(lhs), enumerate(rhs)):
+            multiply_add(ptx, sums[i // 2][j // 2][i % 2 * 2 + j % 2], row[k], column[k], dtype)
+        return
     pairs = [fragment[i : i + 2] for fragment in rhs for i in (0, 2)]
     for j, pair in enumerate(pairs):
         # Back and forth, so that neighbours share an operand.

@@ -6,9 +6,13 @@ from functools import partial
 from itertools import pairwise
 from math import prod
 
+from tuner_service.problem import Step
+
+from ..epilogue import PtxMath, stepped
 from ..guards import guards
 from ..indexing import ONE, Form, Place, Sizes, View, digits, merged, value
 from ..ptx import VECTOR_BYTES, WARP, Condition, Int, Number, Ptx, PtxKernel, vector
+from ..values import load, packed
 
 FRAGMENT = 16
 """Rows or columns of the result that one `ldmatrix` serves."""
@@ -46,6 +50,9 @@ class Operand:
     depth: Span
     along_k: bool
     """Whether vectors run along the reduction."""
+    steps: Sequence[Step] = ()
+    extras: Sequence[tuple[str, View]] = ()
+    """The steps' tensors, whose vectors lie as the operand's do."""
 
 
 class Loader:
@@ -60,7 +67,8 @@ class Loader:
             across = min(across, max(ptx.threads // rows, 4))
         self._row, self._chunk = ptx.thread // across, ptx.thread % across
         self._guards = guards(view, operand.loops, depth.loops)
-        forms = [view.offset, *(guard.moving for guard in self._guards)]
+        self._offsets = [view.offset, *(extra.offset for _, extra in operand.extras)]
+        forms = [*self._offsets, *(guard.moving for guard in self._guards)]
         self._anchors: dict[str, int] = {}
         self._copies = []
         self._k_indices: dict[int, _KIndex] = {}
@@ -80,8 +88,13 @@ class Loader:
             yield partial(self._copy, slot + stage, fixed, *now[ahead])
 
     def fragments(self, first: Number, count: int, step: int, is_rhs: bool) -> list[Number]:
-        """Where each lane points `ldmatrix` for that MMA step, from row or column `first` on."""
+        """Where each lane loads four registers for that step, from row or column `first` on."""
         lane = self._ptx.thread % WARP
+        if self._operand.view.dtype == "f32":
+            # The rows or the columns of its accumulators, as they lie in those of an MMA.
+            own, others = (lane % 4 * 2, (0, 1, 8, 9)) if is_rhs else (lane // 4, (0, 8))
+            rows = (FRAGMENT * i + other for i in range(count) for other in others)
+            return [self._slot(first + own, row, 0, step) for row in rows]
         halves = lane // 8 % 2, lane // 16
         side, depth = reversed(halves) if is_rhs else halves
         if self._operand.along_k:
@@ -93,12 +106,13 @@ class Loader:
     def load(self, registers: Sequence[str], byte: Number) -> None:
         turned = "" if self._operand.along_k else ".trans"
         name = f"ldmatrix.sync.aligned.m8n8.x4{turned}.shared.b16"
+        name = "ld.shared.v4.b32" if self._operand.view.dtype == "f32" else name
         self._ptx.do(name, vector(registers), self._ptx.in_shared(byte))
 
     def _fixed(self, own: Number, further: int) -> list[Number]:
-        """What an M or N index adds to the offset and to each guard."""
+        """What an M or N index adds to each offset and guard."""
         side, operand = self._operand.side, self._operand
-        loops, position = merged(side.loops, operand.view.forms), side.start + own
+        loops, position = merged(side.loops, operand.view.forms + self._offsets), side.start + own
         inner = list(loops)[-1:]
         if inner and loops[inner[0]] % side.tile == 0:
             place = digits(position, loops)
@@ -109,17 +123,35 @@ class Loader:
             place = digits(self._ptx.number("min.u32", position + further, last), loops)
         place |= {"G": operand.group, ONE: 1}
         words = (guard.fixed(self._ptx, place) for guard in self._guards)
-        return [value(operand.view.offset, place), *words]
+        return [*(value(form, place) for form in self._offsets), *words]
 
     def _copy(self, byte: Number, fixed: list[Number], moving: list[Int], skip: str) -> None:
-        ptx = self._ptx
-        source = self._source(ptx.held(fixed[0]), moving[0])
+        ptx, count = self._ptx, len(self._offsets)
         if self._guards:
             outside = ptx.pure("selp.b32", 1, 0, skip)
-            for one, other, guard in zip(fixed[1:], moving[1:], self._guards, strict=True):
+            for one, other, guard in zip(fixed[count:], moving[count:], self._guards, strict=True):
                 outside = ptx.pure("or.b32", ptx.pure("and.b32", other + one, guard.mask), outside)
             skip = ptx.pure("setp.ne.u32", outside, 0, kind="p")
+        if self._operand.steps:
+            self._through_registers(
+                byte, {str(i): moving[i] + fixed[i] for i in range(count)}, skip
+            )
+            return
+        source = self._source(ptx.held(fixed[0]), moving[0])
         ptx.do("cp.async.cg.shared.global", ptx.in_shared(byte), source, VECTOR_BYTES, skip)
+
+    def _through_registers(self, byte: Number, offsets: Place, skip: str) -> None:
+        """The padding stays zero, whatever the steps would make of it."""
+        ptx, operand, dtype = self._ptx, self._operand, self._operand.view.dtype
+        when, pointers = ptx.pure("not.pred", skip, kind="p"), [p for p, _ in operand.extras]
+        own, *views = (View(dtype, {name: 1, "along": 1}, ()) for name in offsets)
+        items, extras = (
+            load(ptx, operand.pointer, own, offsets, own.lanes, when),
+            zip(pointers, views, strict=True),
+        )
+        items = stepped(PtxMath(ptx, "f32"), operand.steps, extras, offsets, "along", items, when)
+        words = [ptx.op("selp.b32", word, 0, when) for word in packed(ptx, items, dtype)]
+        ptx.do("st.shared.v4.b32", ptx.in_shared(byte), vector(words))
 
     def _source(self, fixed: Int, moving: Int) -> str:
         """A copy at a known distance from an earlier one needs no register of its own."""

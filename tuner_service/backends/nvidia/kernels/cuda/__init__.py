@@ -22,6 +22,7 @@ class CudaKernel:
     threads: int
     workgroups: int
     shared_bytes: int
+    unknowns: Sequence[str] = ()
 
     def text(self, name: str) -> str:
         return re.sub(rf"\b{_ENTRY}\b", name, compile_ptx(self.source, self.arch), count=1)

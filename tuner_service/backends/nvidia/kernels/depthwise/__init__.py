@@ -23,7 +23,7 @@ _MOST_FILTER_BYTES = 48 * 1024
 
 
 class RegisterFilter(NvidiaFamily[Patch]):
-    point_type, method = Patch, "depthwise"
+    point_type, method, takes_any_size = Patch, "depthwise", True
     variety = nested("thread_h thread_w", "thread_channels")
 
     def applies(self) -> bool:
@@ -72,7 +72,7 @@ class RegisterFilter(NvidiaFamily[Patch]):
 
     def emit(self, point: Patch) -> list[Dispatch]:
         staged = self.staged
-        if staged.view(staged.products[0], 2).offset["G"] > 1:
+        if staged.view(staged.products[0], 2).offset["G"] != 1:
             staged = staged.into_parts(staged.arrays[2].ending_in("G").axes, 1)
         return dispatches(self.op, staged, "depthwise", depthwise_kernel(staged, point))
 

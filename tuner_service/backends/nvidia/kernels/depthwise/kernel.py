@@ -6,6 +6,7 @@ from itertools import groupby, product
 from math import prod
 
 from tuner_service.problem.dtypes import BYTES
+from tuner_service.problem.sizes import nominal
 
 from ..computation import PART, Computation, Product
 from ..epilogue import finish, multiply_add
@@ -131,7 +132,9 @@ def _sum_patch(
     """Each input and each tap is loaded once, for all the accumulators that use it."""
     source, width = _checked(computation, each, patch), patch.thread_channels
     slots = taps.held.view(each.indices[1], each.loops).offset
-    shifts = _places({n: min(patch.extent(n), size) for n, size in each.loops.items()}, "HW")
+    shifts = _places(
+        {n: min(patch.extent(n), nominal(size)) for n, size in each.loops.items()}, "HW"
+    )
     sums = [[ptx.variable(0) for _ in range(width)] for _ in shifts]
     uses = defaultdict(list)
     for (shift, totals), tap in product(zip(shifts, sums, strict=True), _places(each.loops, _TAPS)):
@@ -169,7 +172,7 @@ def _sum_patch(
 def _checked(computation: Computation, each: Product, patch: Patch) -> View:
     """The input, with the bounds that a patch which hangs over the result's edge needs."""
     covered = {
-        n: tiles(size, patch.extent(n)) * patch.extent(n) if size > 1 else size
+        n: tiles(size, patch.extent(n)) * patch.extent(n) if size != 1 else size
         for n, size in each.loops.items()
     }
     return computation.arrays[0].view(each.indices[0], covered)
