@@ -153,6 +153,7 @@ def _arguments() -> argparse.Namespace:
         metavar="NAME",
         help="a layer or a fault of gpu_layers.py; it may be repeated",
     )
+    parser.add_argument("--models", action="store_true", help="race whole models, and no layers")
     default = Path(__file__).with_name("out") / "gpu"
     parser.add_argument("-o", "--output", type=Path, default=default, metavar="FOLDER")
     return parser.parse_args()
@@ -189,6 +190,11 @@ def measure(given: argparse.Namespace) -> dict:
 def main() -> None:
     given = _arguments()
     try:
+        if given.models:
+            from gpu_models import race_models
+
+            deadline = time.monotonic() + given.time_limit
+            raise SystemExit(int(not race_models(attach(given.device), given.output, deadline)))
         results = measure(given)
     except (TunerError, OSError) as error:
         raise SystemExit(f"error: {error}") from None

@@ -1,7 +1,7 @@
 """Random ONNX graphs, built and held against ONNX Runtime. None may be wrong.
 
 python benchmarks/onnx_random.py [--seeds 0:2000] [--output onnx_random.jsonl]
-python benchmarks/onnx_random.py --gpus --seeds 2000:2200
+python benchmarks/onnx_random.py --gpus [ARCH ...] --seeds 2000:2200 [--f16]
 
 Ten graphs make a model. Each adds a line to the output, and one that is there is not run again.
 """
@@ -24,7 +24,7 @@ DEVICES = ("local-sync", "local-sync", "local-task")
 ACCEPTS = ("predicted",) * 4 + ("exact",)
 
 
-def run(first, gpus, folder):
+def run(first, gpus, halves, folder):
     """The line of the model whose graphs start at that seed."""
     number = first // TOGETHER
     device, accept = DEVICES[number % len(DEVICES)], ACCEPTS[number // 3 % len(ACCEPTS)]
@@ -32,10 +32,10 @@ def run(first, gpus, folder):
     log = Path(folder, f"log{first}")
     log.touch()
     if gpus:
-        line["device"] = arch = GPUS[number % len(GPUS)]
+        line["device"] = arch = gpus[number % len(gpus)]
         os.environ.update(emulator.environment(arch, log=log))
         device = "cuda://0" if arch.startswith("sm") else "hip://0"
-    graphs = [random_graph(seed) for seed in range(first, first + TOGETHER)]
+    graphs = [random_graph(seed, halves=halves) for seed in range(first, first + TOGETHER)]
     found = faults(graphs, device, accept=accept)
     nodes = sum(len(graph.draft.part(graph.outputs)[0]) for graph in graphs)
     return line | {"nodes": nodes, "faults": found, "emulator_gaps": emulator.gaps(log)}
@@ -44,13 +44,15 @@ def run(first, gpus, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="0:2000", metavar="FIRST:END")
-    parser.add_argument("--gpus", action="store_true", help="On the emulated GPUs, in turn.")
+    parser.add_argument("--gpus", nargs="*", choices=GPUS, help="On emulated GPUs, in turn.")
+    parser.add_argument("--f16", action="store_true", help="Nearly all graphs, not a tenth.")
     parser.add_argument("--output", type=Path, default=Path("onnx_random.jsonl"))
     options = parser.parse_args()
     start, end = map(int, options.seeds.split(":"))
     options.output.touch()
+    gpus = [] if options.gpus is None else options.gpus or GPUS
     saved = map(json.loads, options.output.read_text().splitlines())
-    done = {line["first"]: line for line in saved if (line["device"] in GPUS) == options.gpus}
+    done = {line["first"]: line for line in saved if (line["device"] in GPUS) == bool(gpus)}
     lines = []
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {
@@ -59,7 +61,7 @@ def main():
         }
         for first in range(start - start % TOGETHER, end, TOGETHER):
             if not (line := done.get(first)):
-                line = run(first, options.gpus, folder)
+                line = run(first, gpus, 1 if options.f16 else 0.1, folder)
                 with options.output.open("a") as output:
                     print(json.dumps(line), file=output)
             for seed, words in line["faults"].items():

@@ -20,7 +20,8 @@ NETWORKS = {
     "resnet50_int8": classifiers.resnet50,
     "mobilenet_v2_int8": classifiers.mobilenet_v2,
 }
-_ALL = NETWORKS | {"minilm": text.minilm}
+_ALL = NETWORKS | {"minilm": text.minilm, "vit_s": classifiers.vit_s}
+ON_GPUS = "resnet50", "mobilenet_v2", "convnext_t", "unet", "vit_s"
 _WEIGHTED = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear
 
 

@@ -103,3 +103,34 @@ def convnext_t():
         layers += [_convnext_block(width) for _ in range(repeats)]
     pool, *classify = _head(768)
     return nn.Sequential(*layers, pool, _channel_norm(768), *classify), _IMAGE
+
+
+class _SelfAttention(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads, self.qkv, self.out = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x):
+        parts = self.qkv(x).reshape(*x.shape[:2], 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*parts.unbind(0))
+        return self.out(mixed.transpose(1, 2).reshape(x.shape))
+
+
+class _Vit(nn.Module):
+    def __init__(self, width, heads, depth):
+        super().__init__()
+        self.patches, blocks = nn.Conv2d(3, width, 16, 16), []
+        self.token, self.places = (nn.Parameter(torch.randn(1, n, width)) for n in (1, 197))
+        for _ in range(depth):
+            mlp = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            blocks.append(Residual(nn.LayerNorm(width), _SelfAttention(width, heads)))
+            blocks.append(Residual(nn.LayerNorm(width), *mlp))
+        self.blocks, self.head = nn.Sequential(*blocks, nn.LayerNorm(width)), nn.Linear(width, 1000)
+
+    def forward(self, x):
+        tokens = self.token.expand(x.shape[0], -1, -1), self.patches(x).flatten(2).transpose(1, 2)
+        return self.head(self.blocks(torch.cat(tokens, 1) + self.places)[:, 0])
+
+
+def vit_s():
+    return _Vit(384, 6, 12), _IMAGE

@@ -29,10 +29,11 @@ def sizes_of(seed):
     return _SIZES[seed // TOGETHER % len(_SIZES)]
 
 
-def random_graph(seed, steps=STEPS, length=4):
+def random_graph(seed, steps=STEPS, length=4, halves=0.1):
+    """`halves` is the share of graphs in f16. Those with outliers are never."""
     shared, r = random.Random(seed // TOGETHER), random.Random(-1 - seed)
     sizes, kind = sizes_of(seed), r.choice(KINDS)
-    dtype = np.float16 if kind != "outliers" and r.random() < 0.1 else np.float32
+    dtype = np.float16 if kind != "outliers" and r.random() < halves else np.float32
     s = Draft(seed, shared.choice(_OPSETS), dtype, kind, sizes)
     made, results = [_argument(s, r, sizes)], []
     for _ in range(r.randint(2, length)):

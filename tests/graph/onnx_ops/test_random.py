@@ -6,8 +6,8 @@ from tests.graph.onnx_ops import lowered, running
 from tests.graph.onnx_ops.graphs import TOGETHER, joined, random_graph, sizes_of
 
 
-def graphs_from(first):
-    return [random_graph(seed) for seed in range(first, first + TOGETHER)]
+def graphs_from(first, **options):
+    return [random_graph(seed, **options) for seed in range(first, first + TOGETHER)]
 
 
 @pytest.mark.parametrize("first", range(100, 200, TOGETHER))
@@ -30,6 +30,13 @@ def test_a_build_is_right(first):
 def test_a_build_for_a_gpu_is_right(emulated, arch, device, first):
     emulated(arch)
     assert running.faults(graphs_from(first), device, accept="predicted") == {}
+
+
+@pytest.mark.thorough(keep=1)
+@pytest.mark.parametrize("first", [3000, 3010, 3020], ids=sizes_of)
+def test_a_build_for_nvidia_is_right_in_f16(emulated, first):
+    emulated("sm_80")
+    assert running.faults(graphs_from(first, halves=1), "cuda://0", accept="predicted") == {}
 
 
 @pytest.mark.thorough(keep=1)
