@@ -8,6 +8,8 @@ from unittest import mock
 
 import pytest
 
+from tuner_service.backends import make_spec
+from tuner_service.compiler.spec import best_entries
 from tuner_service.problem.parse import parse_problem
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,3 +51,7 @@ def require(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
     return found
+
+
+def spec_for(target, winners):
+    return make_spec(target, best_entries(winners))

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from .files import replacing
+from .settings import load_settings
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Cache:
         for _, size, path in sorted(files, reverse=True):
             if (total := total + size) > self.most_bytes:
                 path.unlink(missing_ok=True)
+
+
+def builds() -> Cache:
+    """Of predictions and compiled modules."""
+    settings = load_settings()
+    return Cache(settings.data_dir / "builds", settings.cache_gb * 1e9)
 
 
 def key_of(*parts: object) -> str:

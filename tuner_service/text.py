@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING
@@ -48,6 +48,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def first_of(names: Sequence[str], most: int, between: str = ", ") -> str:
+    return between.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def _decoded(data: bytes) -> "UnicodeDammit":

@@ -30,8 +30,7 @@ def test_the_api_and_the_commands_take_the_same_layers(http, service, tmp_path):
     body = {"problems": read["problems"], "models": read["models"], "budget_s": 10}
     jobs = http.post("/v1/batches", json=body).json()["jobs"]
     expected = {item.conv.key: 10 for item in tuned.items}
-    expected |= {item.conv.key: 2 for item in tuned.for_specs}
-    assert (len(tuned.items), len(tuned.for_specs)) == (3, 2)
+    assert len(expected) == 3
     assert {job["key"]: job["options"]["budget_s"] for job in jobs} == expected
     assert read["models"] == [model.model_dump() for model in tuned.models]
     lines = f"{json.dumps(SMALL)}\n{json.dumps(SMALL | {'groups': 3})}"

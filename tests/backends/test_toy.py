@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 from tests.backends.gpu.running import mismatches
-from tests.support import conv
+from tests.support import conv, spec_for
 from tuner_service import backends
-from tuner_service.backends import BackEnd, backend_of, make_target, spec_for
+from tuner_service.backends import BackEnd, backend_of, make_target
 from tuner_service.backends.devices import attach, probe
 from tuner_service.backends.nvidia.kernels.dispatches import dispatches
 from tuner_service.backends.nvidia.kernels.family import NvidiaFamily

@@ -6,8 +6,8 @@ from functools import cache
 
 import pytest
 
-from tests.support import conv
-from tuner_service.backends import build, make_space, make_spec, make_target, spec_for
+from tests.support import conv, spec_for
+from tuner_service.backends import build, make_space, make_spec, make_target
 from tuner_service.compiler.dispatches import annotate
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.store.samples import GENERATOR, OLDER, TARGET, store_winner, submit, trial, winner
+from tests.store.transfer import import_file
 from tests.support import SMALL, conv
 from tuner_service import backends
 from tuner_service.jobs import execution, liveness
-from tuner_service.jobs.importing import import_file
 from tuner_service.records import DEFAULT
 from tuner_service.schemas.requests import LookupRequest, RevalidationRequest, SpecRequest
 from tuner_service.store import export

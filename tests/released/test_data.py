@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.released.files import HERE, exported, load, restore, within
+from tests.store.transfer import import_file
 from tests.support import SMALL
 from tuner_service.backends import build, make_target
 from tuner_service.compiler.emit import emit
 from tuner_service.jobs import liveness
-from tuner_service.jobs.importing import import_file
 from tuner_service.jobs.service import Service
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Candidate, Module

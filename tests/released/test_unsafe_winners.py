@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.released.files import HERE, exported, load, restore, within
+from tests.store.transfer import import_file
 from tuner_service.backends import build
 from tuner_service.compiler.emit import emit
-from tuner_service.jobs.importing import import_file
 from tuner_service.jobs.service import Service
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Candidate, Module

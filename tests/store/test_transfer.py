@@ -5,10 +5,10 @@ import pytest
 
 from tests.store.fixtures import shared_postgres
 from tests.store.samples import TARGET, count, store_winner, submit, trial, winner
+from tests.store.transfer import import_file
 from tests.support import SMALL, conv, tuner, tuner_in_process
 from tuner_service.backends import make_target
 from tuner_service.errors import InputError
-from tuner_service.jobs.importing import import_file
 from tuner_service.store import export, tables, transitions, trials, winners
 from tuner_service.store.database import Database
 from tuner_service.tuning.standalone import RESULTS_HEADER

@@ -1,4 +1,3 @@
-import os
 from contextlib import contextmanager
 
 import pytest
@@ -7,13 +6,13 @@ from torch import nn
 
 from tests.build.winners import first_winner, store
 from tests.torch_backend.twins import HERE
+from tuner_service import cache
 from tuner_service.backends.cpu import device
 from tuner_service.backends.devices import attach
 from tuner_service.errors import InputError
 from tuner_service.problem.parse import parse_problem
 from tuner_service.settings import load_settings
 from tuner_service.torch_backend import EagerWarning, backend, graph, keys
-from tuner_service.torch_backend.cache import Cache, Kept
 
 
 @torch.no_grad()
@@ -44,7 +43,7 @@ def test_a_build_is_reused_until_anything_changes(builds, monkeypatch):
         patch.setattr(model[1], "negative_slope", 0.100001)
         start()
     with missing() as patch:
-        patch.setattr(keys, "_release", lambda: "the next")
+        patch.setattr(cache, "_release", lambda: "the next")
         start()
     for options in {"winograd": False}, {"total_budget": 1}, {"cache_gb": 0}:
         with missing():
@@ -78,15 +77,3 @@ def test_a_flags_file_counts_by_its_content(tmp_path):
     before = keys.files_key(flags := [f"--library={spec}@entry"])
     spec.write_text("two")
     assert keys.files_key(flags) != before
-
-
-def test_the_folder_is_bounded_and_damage_is_a_miss(tmp_path):
-    cache, kept = Cache(tmp_path / "torch", 25_000), Kept(b"x" * 10_000, "True", [], [], "")
-    for age, key in enumerate("ab"):
-        cache.put(key, kept)
-        os.utime(cache.folder / key, (age, age))
-    assert cache.get("a") == kept
-    cache.put("c", kept)
-    assert [cache.get(key) for key in "abc"] == [kept, None, kept]
-    (cache.folder / "a").write_bytes((cache.folder / "a").read_bytes().replace(b"xx", b"xy", 1))
-    assert cache.get("a") is None

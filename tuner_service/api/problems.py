@@ -12,7 +12,6 @@ from pydantic import ConfigDict, Field
 
 from tuner_service import importers
 from tuner_service.backends import isolated
-from tuner_service.build.layers import Layers
 from tuner_service.build.listing import read_model
 from tuner_service.build.model import kind_by_content
 from tuner_service.importers.sizes import parse_dims
@@ -38,7 +37,6 @@ class ReadProblem(Answer):
     count: int
     problem: dict[str, Any]
     split_k: int | None
-    for_spec: bool = Field(description="An unfused op, which only a build with `tuner spec` has")
 
 
 class ReadFile(Answer):
@@ -75,13 +73,12 @@ def read_file(
     file.file.seek(0)
     if kind_by_content(head, PurePath(origin).suffix.lower()):
         with _compiler():
-            reading, layers = read_model(file.file, origin, dims)
+            reading, models = read_model(file.file, origin, dims)
     elif (file.size or 0) > MAX_FILE:
         raise HTTPException(413, f"file: only a model may be larger than {MAX_FILE // MIB} MiB")
     else:
         with _reader:
-            reading, layers = importers.read_upload(file.file.read(), origin, dims), Layers([])
-    for_specs = {item.conv.key for item in layers.for_specs}
+            reading, models = importers.read_upload(file.file.read(), origin, dims), []
     return ReadFile(
         problems=[
             ReadProblem(
@@ -89,11 +86,10 @@ def read_file(
                 count=item.count,
                 problem=item.conv.to_json(),
                 split_k=item.split_k,
-                for_spec=item.conv.key in for_specs,
             )
             for item in reading.items
         ],
-        models=layers.models,
+        models=models,
         errors=reading.errors,
         warnings=reading.warnings,
     )
@@ -105,8 +101,8 @@ def read_model_text(request: BatchRequest) -> importers.Reading | None:
     if kind_by_content(data) != "mlir":
         return None
     with _compiler():
-        reading, layers = read_model(io.BytesIO(data), "text", {})
-    request.models += layers.models
+        reading, models = read_model(io.BytesIO(data), "text", {})
+    request.models += models
     return reading
 
 

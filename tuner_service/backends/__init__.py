@@ -1,14 +1,14 @@
 """The back ends. Code outside their folders never branches on which one it has."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tuner_service.compiler import build as building
 from tuner_service.compiler.flags import check_flags
-from tuner_service.compiler.spec import Spec, best_entries
+from tuner_service.compiler.spec import Spec
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
-from tuner_service.records import Candidate, Entry, Module, Pins, Target, Trial, Winner
+from tuner_service.records import Candidate, Entry, Module, Pins, Target, Trial
 
 from .amd import AMD
 from .cpu import CPU
@@ -27,7 +27,6 @@ __all__ = [
     "make_space",
     "make_spec",
     "make_target",
-    "spec_for",
     "warn_of_missing",
 ]
 
@@ -78,10 +77,6 @@ def make_space(conv: Conv, target: Target, pins: Pins = Pins()) -> Space:
 
 def make_spec(target: Target, entries: Sequence[Entry]) -> Spec:
     return Spec(target, entries, backend_of(target).spec_flag)
-
-
-def spec_for(target: Target, winners: Iterable[Winner]) -> Spec:
-    return make_spec(target, best_entries(winners))
 
 
 def build(source: str, target: Target, candidate: Candidate, **options: Any) -> Module | Trial:

@@ -1,30 +1,33 @@
 """Lists candidates in a subprocess, for a process that must not load the compiler."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from itertools import filterfalse
+from typing import Any
 
 from tuner_service.backends import Space, backend_of, make_space, make_target
+from tuner_service.cache import builds, key_of
 from tuner_service.compiler.invoke import CompileError
 from tuner_service.errors import InputError, TunerError
 from tuner_service.problem import Conv
 from tuner_service.process import isolation
 from tuner_service.records import Candidate, Knobs, Pins, Target
 
-TIMEOUT_S = 120
+_CALL: dict[str, Any] = {"doing": "listing the candidates", "timeout_s": 120}
 _SHARE = 32
 """Problems per subprocess, to stay well within the timeout."""
 
 
 def candidates(conv: Conv, arch: str, limit: int) -> list[Candidate]:
     """For display, without their spec entries."""
-    return list(_in_child("_list", conv, make_target(arch), limit))
+    return list(isolation.call(f"{__name__}:_list", conv, make_target(arch), limit, **_CALL))
 
 
 def adapt(
     target: Target, wanted: Sequence[tuple[Conv, Knobs]], pins: Pins = Pins()
 ) -> list[Candidate | None]:
     """For each problem, its legal candidate that is closest to another problem's knobs."""
-    return list(_in_child("_adapt", target, list(wanted), pins)) if wanted else []
+    return list(_kept("_adapt", target, wanted, pins))
 
 
 def stand_ins(
@@ -34,17 +37,24 @@ def stand_ins(
     child: isolation.Child | None = None,
 ) -> list[Candidate | None]:
     """For each problem, its first candidate that has not failed."""
-    parts = (list(wanted[start : start + _SHARE]) for start in range(0, len(wanted), _SHARE))
-    return [
-        each for part in parts for each in _in_child("_stand_ins", target, part, pins, child=child)
-    ]
+    return list(_kept("_stand_ins", target, wanted, pins, child))
 
 
-def _in_child(
-    name: str, *arguments: object, child: isolation.Child | None = None
-) -> list[Candidate]:
-    doing, call = "listing the candidates", child.call if child else isolation.call
-    return list(call(f"{__name__}:{name}", *arguments, doing=doing, timeout_s=TIMEOUT_S))
+def _kept(
+    name: str,
+    target: Target,
+    wanted: Sequence[tuple[Conv, object]],
+    pins: Pins,
+    child: isolation.Child | None = None,
+) -> Iterator[Candidate | None]:
+    for part in (wanted[start : start + _SHARE] for start in range(0, len(wanted), _SHARE)):
+        asked = [(conv.key, knobs) for conv, knobs in part]
+        key = key_of(name, target, backend_of(target).missing(target), asked, pins)
+        if not (kept := builds().get(key)):
+            made = (child or isolation).call(f"{__name__}:{name}", target, part, pins, **_CALL)
+            text = json.dumps([each and each.to_json() for each in made])
+            builds().put(key, kept := {"made.json": text.encode()})
+        yield from (each and Candidate.from_json(each) for each in json.loads(kept["made.json"]))
 
 
 def _list(conv: Conv, target: Target, limit: int) -> list[Candidate]:

@@ -67,8 +67,6 @@ class BackEnd:
     has_own_tensors: Callable[[Target], bool] = lambda target: False
     """Whether callers pass tensors that are on its devices, and may give those for the results."""
     resources: Resources = lambda binaries, vmfb, target: {}
-    describe: Callable[[Any], dict[str, Any]] = lambda dispatch: {}
-    """`Space.default_config` from a `Dispatch`, which saves a compile."""
     uses_cpu: Callable[[Target], bool] = lambda target: target.threads is not None
     """Whether its kernels run on the host's own processor."""
     pools_memory: Callable[[Target], bool] = lambda target: True

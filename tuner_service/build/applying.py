@@ -3,14 +3,16 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner_service.backends import backend_of, make_spec
-from tuner_service.cache import file_digest, key_of
+from tuner_service.backends.stand_ins import StandIn, exposed, faults_of, stand_ins
+from tuner_service.cache import builds, file_digest, key_of
 from tuner_service.compiler import proof
 from tuner_service.compiler.inject import applying, definitions_of
 from tuner_service.compiler.spec import Spec, best_entries
@@ -19,15 +21,15 @@ from tuner_service.problem import Conv
 from tuner_service.records import Entry, Fault, Target, Winner
 
 from .flags import UserFlags
-from .kept import builds
 from .mlir import Mlir
 from .report import Outcome, Status
-from .stand_ins import StandIn, exposed, faults_of, stand_ins
 
 if TYPE_CHECKING:
     from .guesses import Guess
     from .imported.survey import ModelOp
 
+TRACES = "traces"
+"""The folder of the compiler's dumps, beside a module of `build_model`."""
 _PACKING_AT_LOAD = "--iree-opt-const-eval=false"
 _MOST_WEIGHT_BYTES = 24 * 2**20
 
@@ -92,11 +94,6 @@ def build_model(
     return built.module, [outcome for outcome in outcomes if outcome.count]
 
 
-def traces_of(module: Path) -> Path:
-    """The folder of the compiler's dumps, for a module of `build_model`."""
-    return module.with_name("traces")
-
-
 def build_untuned(
     model: Mlir, target: Target, flags: UserFlags, adapters: Sequence[Entry] = ()
 ) -> Path:
@@ -107,11 +104,16 @@ def build_untuned(
 
 
 def chosen_entries(
-    winners: Iterable[Winner], others: Iterable[StandIn]
-) -> dict[tuple[str, str], Entry]:
-    """By stage and signature. On a root op that they share, a winner goes first."""
-    entries = *(entry for other in others for entry in other.entries), *best_entries(winners)
-    return {(entry.stage, entry.signature): entry for entry in entries}
+    target: Target,
+    winners: Mapping[str, Winner],
+    guessed: Mapping[str, Sequence[Entry]],
+    faults: Mapping[Conv, Fault],
+) -> tuple[dict[tuple[str, str], Entry], dict[str, StandIn]]:
+    """By stage and signature, and the stand-ins. On a shared root op, a winner goes first."""
+    served = {*winners, *(key for key, entries in guessed.items() if entries)}
+    others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in served})
+    own = *guessed.values(), *(x.entries for x in others.values()), best_entries(winners.values())
+    return {(entry.stage, entry.signature): entry for entry in chain(*own)}, others
 
 
 def _attempt(
@@ -124,16 +126,12 @@ def _attempt(
     faults: Mapping[Conv, Fault],
     fences: Sequence[Entry] = (),
 ) -> _Attempt:
-    served = {*winners, *(key for key, entries in guessed.items() if entries)}
-    others = stand_ins(target, {c: fault for c, fault in faults.items() if c.key not in served})
-    chosen = chosen_entries(winners.values(), others.values())
-    for entry in (entry for entries in guessed.values() for entry in entries):
-        chosen.setdefault((entry.stage, entry.signature), entry)
+    chosen, others = chosen_entries(target, winners, guessed, faults)
     own = {**guessed, **{key: other.entries for key, other in others.items()}}
     own |= {key: winner.candidate.entries for key, winner in winners.items()}
     own = {key: applying(entries, anchored=model.planned) for key, entries in own.items()}
     # A plan calls these kernels itself.
-    own |= {key: [] for key in served if model.planned and definitions_of(own[key])}
+    own |= {key: [] for key in own if model.planned and definitions_of(own[key])}
     needed = {
         layer: [chosen[e.stage, e.signature] for e in own.get(layer.conv.key, ())]
         for layer in counts
@@ -161,7 +159,7 @@ def _compiled(
         gaps, counts = json.loads(kept["about.json"])
         model.write(module, kept["module"], gaps)
         return module, Counter(dict(zip(wanted, counts, strict=True)))
-    given, traces = _flags(module.parent, model, target, flags, spec), traces_of(module)
+    given, traces = _flags(module.parent, model, target, flags, spec), module.with_name(TRACES)
     if wanted or not model.deferred:
         given += proof.flags(traces, products=any(entry.stage == "codegen" for entry in wanted))
     try:

@@ -15,14 +15,16 @@ from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Candidate, Knobs, Pins, Target
 from tuner_service.records.options import Accept
+from tuner_service.text import first_of
 
 from .applying import build_model
 from .guesses import Guess, guesses_for
 from .imported.survey import ModelOp, Survey
 from .mlir import Mlir
 from .model import Model
-from .options import BuildOptions, Functions
+from .options import BuildOptions
 from .report import Outcome
+from .verifying.cases import Functions, given_cases
 from .winners import Stored, named_target, stored_for
 
 _MOST_NAMED = 8
@@ -39,8 +41,7 @@ class Built:
 
     @property
     def functions(self) -> Functions:
-        """Those that the given inputs fit."""
-        return self.options.fitting(self.survey.functions)
+        return self.model.arguments if self.mlir.from_onnx else self.survey.functions
 
     @property
     def untunable(self) -> list[str]:
@@ -107,7 +108,7 @@ class _Builder:
         mlir, took = self.model.lowered(self.target, chosen, self._pins, defer=defer)
         layers = [ModelOp(x.conv, product=x.product) for x in plan.layers if not x.dynamic]
         names = [printable(f"{name!r:.200}") for name in plan.left_to_iree]
-        survey = Survey(layers, [], plan.functions, names, other_flops=plan.other_flops)
+        survey = Survey(layers, [], {}, names, other_flops=plan.other_flops)
         outcomes = []
         for (conv, product), count in Counter(
             (x.conv, x.product) for x in plan.layers if x.dynamic
@@ -160,14 +161,8 @@ class _Builder:
         unfused: Mapping[str, Knobs],
         accept: Accept | None = None,
     ) -> dict[str, Guess]:
-        bare, accept = (
-            [c for c in convs if c.key not in stored.winners],
-            accept or self.options.accept,
-        )
-        if not bare:
-            return {}
-        known = stored.faults, self.listener, unfused, self.model.child
-        return guesses_for(self.target, bare, accept, self._pins, *known)
+        chosen = accept or self.options.accept, self._pins, self.listener, unfused
+        return guesses_for(self.target, convs, stored, *chosen, self.model.child)
 
     def _built(
         self,
@@ -179,7 +174,10 @@ class _Builder:
         dynamic: list[Outcome],
     ) -> Built:
         target, options, listener, won = self.target, self.options, self.listener, stored.winners
-        options.fitting(survey.functions)  # Refuses wrong inputs before the compile.
+        if options.inputs:  # Refuses wrong ones before the compile.
+            given_cases(
+                self.model.arguments if mlir.from_onnx else survey.functions, options.inputs
+            )
         if mlir.note:
             listener.note(mlir.note)
         module, layers = build_model(
@@ -187,7 +185,8 @@ class _Builder:
         )
         layers += dynamic
         if in_floats:
-            listener.warn(_left_in_floats(in_floats))
+            names = first_of([printable(f"{name!r:.100}") for name in in_floats], _MOST_NAMED)
+            listener.warn(f"the model is quantized, but these nodes run in floats: {names}")
         if not (layers or survey.unsupported or survey.dynamic):
             listener.warn(f"{mlir.origin}: the model has no convolutions")
         for reason in survey.unsupported:
@@ -195,9 +194,3 @@ class _Builder:
         for stand_in in filter(None, (layer.stand_in for layer in layers)):
             listener.warn(stand_in.warning)
         return Built(self.model, options, mlir, survey, module, layers)
-
-
-def _left_in_floats(names: list[str]) -> str:
-    listed = ", ".join(printable(f"{name!r:.100}") for name in names[:_MOST_NAMED])
-    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-    return f"the model is quantized, but these nodes run in floats: {listed}{more}"

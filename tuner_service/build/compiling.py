@@ -16,7 +16,7 @@ from tuner_service.runtime.package import SUFFIX
 
 from .flags import UserFlags
 from .model import Model, kind_of, open_model
-from .options import BuildOptions, read_input, scoped_file
+from .options import BuildOptions, named_file, read_input
 from .outputs import check_output
 from .report import Compiled, Refused
 
@@ -54,7 +54,7 @@ def compile_model(
         verify=verify,
         profile=profile,
         inputs=list(map(read_input, inputs)),
-        parameters=list(map(scoped_file, parameters)),
+        parameters=list(map(named_file, map(str, parameters))),
         tolerance=tolerance,
         package=Path(output or "").suffix.lower() == SUFFIX,
     )
@@ -64,7 +64,7 @@ def compile_model(
         Path(model), dims or {}, weights=True, listener=listener, precision=precision
     ) as opened:
         try:
-            result = (_package if options.package else _module)(opened, options)
+            result = _build(opened, options)
         except Unsupported as error:
             if not options.package:
                 error.advice = (
@@ -83,13 +83,11 @@ def compile_model(
     return result
 
 
-def _package(model: Model, options: BuildOptions) -> Compiled:
-    from .packages.packaging import compile_package
+def _build(model: Model, options: BuildOptions) -> Compiled:
+    if options.package:
+        from .packages.packaging import compile_package
 
-    return compile_package(model, options)
-
-
-def _module(model: Model, options: BuildOptions) -> Compiled:
+        return compile_package(model, options)
     listener = model.listener
     # A child plans while the slow imports load and ONNX Runtime runs.
     with ThreadPoolExecutor(1) as pool:

@@ -1,28 +1,23 @@
 """Candidates for layers that have no winner on a target, as far as the user accepts them."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from tuner_service.backends import backend_of, isolated, warn_of_missing
-from tuner_service.cache import key_of
-from tuner_service.connection import Connection, connect
+from tuner_service.backends import isolated, warn_of_missing
+from tuner_service.connection import connect
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.process.isolation import Child
-from tuner_service.records import Candidate, Fault, Knobs, Pins, Target
+from tuner_service.records import Candidate, Knobs, Pins, Target
 from tuner_service.records.options import Accept
 from tuner_service.schemas.errors import Unavailable
-from tuner_service.schemas.requests import MAX_PROBLEMS, LookupRequest
-from tuner_service.schemas.winners import LookupResult, Unmeasured, WinnerView
+from tuner_service.schemas.winners import Unmeasured, WinnerView
 
-from .kept import builds
+from .winners import Stored, look_up, results_of
 
 _MOST_TARGETS = 4
-_ADAPTED = 16
-"""The neighbours that one lookup fits to their problems."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +31,19 @@ class Guess:
 def guesses_for(
     target: Target,
     convs: Sequence[Conv],
+    stored: Stored,
     accept: Accept,
     pins: Pins,
-    faults: Mapping[str, Fault],
     listener: Listener,
     unfused: Mapping[str, Knobs] = {},
     child: Child | None = None,
 ) -> dict[str, Guess]:
     """By key. `unfused` has the knobs that won for a layer's convolution alone, on this target."""
-    left = {conv.key: conv for conv in convs}
+    left = {conv.key: conv for conv in convs if conv.key not in stored.winners}
     found: dict[str, Guess] = {}
 
     def failed(key: str) -> Sequence[Knobs]:
-        return faults[key].failed if key in faults else []
+        return stored.faults[key].failed if key in stored.faults else []
 
     def take(key: str, candidate: Candidate | None, match: Accept) -> None:
         if candidate and key in left and candidate.knobs not in failed(key):
@@ -59,10 +54,10 @@ def guesses_for(
     with suppress(Unavailable):
         for each in _stored(target, left, accept, pins, listener) if left else ():
             take(*each)
-    if accept == "predicted":
+    if left and accept == "predicted":
         warn_of_missing(target, listener.warn)
     wanted = [conv for key, conv in left.items() if accept == "predicted" or key in unfused]
-    firsts = _predicted(target, [(conv, failed(conv.key)) for conv in wanted], pins, child)
+    firsts = isolated.stand_ins(target, [(conv, failed(conv.key)) for conv in wanted], pins, child)
     predicted = {conv.key: first for conv, first in zip(wanted, firsts, strict=True) if first}
     # The knobs of one family say nothing about another's.
     pipelines = {key: knobs.get("pipeline") for key, knobs in unfused.items()}
@@ -75,19 +70,6 @@ def guesses_for(
     return found
 
 
-def _predicted(
-    target: Target, wanted: list[tuple[Conv, Sequence[Knobs]]], pins: Pins, child: Child | None
-) -> list[Candidate | None]:
-    asked = [(conv.key, failed) for conv, failed in wanted]
-    key = key_of(target, backend_of(target).missing(target), asked, pins)
-    if kept := builds().get(key):
-        return [each and Candidate.from_json(each) for each in json.loads(kept["firsts.json"])]
-    if firsts := isolated.stand_ins(target, wanted, pins, child):
-        text = json.dumps([each and each.to_json() for each in firsts])
-        builds().put(key, {"firsts.json": text.encode()})
-    return firsts
-
-
 def _stored(
     target: Target, left: Mapping[str, Conv], accept: Accept, pins: Pins, listener: Listener
 ) -> Iterator[tuple[str, Candidate | None, Accept]]:
@@ -97,12 +79,12 @@ def _stored(
         known = [view.to_record() for view in connection.targets()]
         is_known = any(other.id == target.id for other in known)
         for other in _near(known, target):
-            won = _winners(connection, other, list(left.values()), pins)
+            won = look_up(connection, other, list(left.values()), pins.winograd).winners
             level: Accept = "stale" if other.device_id == target.device_id else "nearest"
             if level == "stale" and accept != "exact":
-                yield from ((key, w.to_record().candidate, level) for key, w in won.items())
+                yield from ((key, w.candidate, level) for key, w in won.items())
             elif adapts:
-                tuned = {key: w.knobs for key, w in won.items() if w.status == "tuned"}
+                tuned = {key: w.candidate.knobs for key, w in won.items() if w.status == "tuned"}
                 fits = isolated.adapt(target, [(left[k], tuned[k]) for k in tuned], pins)
                 yield from ((key, fit, level) for key, fit in zip(tuned, fits, strict=True))
             elif won:
@@ -113,7 +95,7 @@ def _stored(
                 return
         if not is_known or accept == "exact":
             return
-        for result in _results(connection, target, list(left.values()), pins, adapts):
+        for result in results_of(connection, target, [*left.values()], pins.winograd, adapts):
             if isinstance(view := result.winner, WinnerView):
                 yield result.key, view.to_record().candidate, "stale"
             elif isinstance(view, Unmeasured) and view.keeps_pipeline:
@@ -134,21 +116,3 @@ def _near(known: Sequence[Target], target: Target) -> list[Target]:
 
     near = (other for other in known if other.id != target.id and kind(other) == kind(target))
     return sorted(near, key=distance)[:_MOST_TARGETS]
-
-
-def _winners(
-    connection: Connection, target: Target, convs: Sequence[Conv], pins: Pins
-) -> dict[str, WinnerView]:
-    results = _results(connection, target, convs, pins, nearest=False)
-    exact = {result.key: result.winner for result in results if result.match == "exact"}
-    return {key: winner for key, winner in exact.items() if isinstance(winner, WinnerView)}
-
-
-def _results(
-    connection: Connection, target: Target, convs: Sequence[Conv], pins: Pins, nearest: bool
-) -> Iterator[LookupResult]:
-    options = {"target": target.id, "nearest": nearest, "entries": True, "winograd": pins.winograd}
-    asked, share = LookupRequest(problems=[]), _ADAPTED if nearest else MAX_PROBLEMS
-    for start in range(0, len(convs), share):
-        part = {"problems": list(convs[start : start + share])}
-        yield from connection.lookup(asked.model_copy(update=options | part)).results

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -186,27 +186,24 @@ def layers_to_tune(
     if chosen:
         flags.beside(chosen)  # Refuses another device's flags.
 
-    def imported(path: Path) -> list[Item]:
-        if not for_specs:
-            return []
-        try:
-            return imported_layers([path], lambda: chosen, flags, dims, True, Listener()).items
-        except InputError:
-            return []  # It may have only matrix products, or ops that only its plan can take.
-
-    with ThreadPoolExecutor(2) as pool:
-        reading = {
-            x: (pool.submit(planned_layers, x, dims, chosen, precision), pool.submit(imported, x))
-            for x in models
-        }
-    plans = {path: plan.result() for path, (plan, _) in reading.items() if plan.result().items}
+    plans = {
+        path: plan
+        for path in models
+        if (plan := planned_layers(path, dims, chosen, precision)).items
+    }
     for path in (path for path, plan in plans.items() if plan.typical):
         listener.note(f"{path}: is tuned at typical sizes; --dim NAME=SIZE gives others")
     rest = [each for each in sources if isinstance(each, Item) or Path(each) not in plans]
     others = imported_layers(rest, lambda: chosen, flags, dims, skip_invalid, listener)
     parts = [others, *(plans[path] for path in models if path in plans)]
     items = merged(item for part in parts for item in part.items)
-    ops = merged(item for path in plans for item in reading[path][1].result())
+    ops: dict[str, Item] = {}
+    for path in plans if for_specs else ():
+        # It may have only matrix products, or ops that only its plan can take.
+        with suppress(InputError):
+            ops |= merged(
+                imported_layers([path], lambda: chosen, flags, dims, True, Listener()).items
+            )
     return Layers(
         list(items.values()),
         sum(part.other_flops or 0 for part in parts),

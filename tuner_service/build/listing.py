@@ -12,6 +12,7 @@ from tuner_service.importers import Reading
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.process import isolation
+from tuner_service.schemas.jobs import ModelLayers
 from tuner_service.text import BadLine
 
 from .flags import UserFlags
@@ -22,8 +23,7 @@ _TIMEOUT_S = 120
 _MOST_WITH_WEIGHTS = 32 * 2**20
 
 
-def read_model(stream: IO[bytes], origin: str, dims: Dims) -> tuple[Reading, Layers]:
-    """The reading has the items of both `Layers.items` and `Layers.for_specs`."""
+def read_model(stream: IO[bytes], origin: str, dims: Dims) -> tuple[Reading, list[ModelLayers]]:
     name = re.sub(r"^\W|[^\w.-]", "_", os.path.basename(origin)[-100:], flags=re.A) or "model"
     with tempfile.TemporaryDirectory(prefix="tuner-model-") as folder:
         with (path := Path(folder, name)).open("wb") as file:
@@ -38,7 +38,7 @@ def read_model(stream: IO[bytes], origin: str, dims: Dims) -> tuple[Reading, Lay
         model.name = origin
     causes = (each.removeprefix(f"{path}: ").replace(f"{folder}{os.sep}", "") for each in errors)
     bad = [BadLine(origin, None, cause) for cause in causes]
-    return Reading([*layers.items, *layers.for_specs], bad), layers
+    return Reading(layers.items, bad), layers.models
 
 
 def _read(path: Path, dims: Dims) -> tuple[Layers, list[str]]:

@@ -29,8 +29,8 @@ class Mlir:
     path: Path
     scratch: Path
     from_onnx: bool = False
-    unbound: Sequence[str] | None = None
-    """The symbolic sizes that have no value, if the model has names for them."""
+    unbound: Sequence[str] = ()
+    """The names of an ONNX model's sizes that have no value."""
     note: str = ""
     """What the user should know of how it was read."""
     planned: bool = False
@@ -93,7 +93,7 @@ class Mlir:
         found = survey(self.preprocessed([*of_target, *others], phase))
         if (plain := [flag for flag in of_target if not flag.startswith(_PASSES)]) != [*of_target]:
             found = found.as_before(survey(self.preprocessed([*plain, *others])))
-        return found if self.unbound is None else replace(found, unbound=list(self.unbound))
+        return replace(found, unbound=list(self.unbound)) if self.from_onnx else found
 
     def with_views(self, flags: Sequence[str] = ()) -> Path:
         """At the phase where every front end's functions take buffer views."""

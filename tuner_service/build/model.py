@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,14 +16,15 @@ from tuner_service.compiler.deferred import Deferred
 from tuner_service.errors import InputError, TunerError
 from tuner_service.graph.plan import Plan
 from tuner_service.graph.unsupported import Unplannable, Unsupported
-from tuner_service.importers.sizes import Dims, combinations, listed
+from tuner_service.importers.sizes import Dims, combinations, fixed_sizes, listed
 from tuner_service.listener import Listener
 from tuner_service.process.isolation import Child
 from tuner_service.records import Candidate, Pins, Target
 from tuner_service.records.options import Precision
 from tuner_service.runtime.manifest import Manifest
+from tuner_service.runtime.signature import TensorInfo
 
-from .dynamic.choosing import Choices, at_sizes
+from .dynamic.choosing import Choices
 from .mlir import Mlir
 
 _MLIR_TEXT = re.compile(rb'^\s*("?(func|util)\.func\b|"builtin\.module"|module\b[^=\n]*[{=])', re.M)
@@ -70,9 +72,8 @@ class Model:
     """The parts of `plan`."""
 
     def __post_init__(self) -> None:
-        lists = listed(self.dims)
-        self._fixed = {name: sizes[0] for name, sizes in lists.items() if len(sizes) == 1}
-        self._lists = {name: sizes for name, sizes in lists.items() if name not in self._fixed}
+        self._fixed = fixed_sizes(self.dims)
+        self._lists = {k: sizes for k, sizes in listed(self.dims).items() if k not in self._fixed}
 
     @cached_property
     def plan(self) -> Plan | None:
@@ -88,15 +89,8 @@ class Model:
             self.listener.note(f"{self.path}: is taken op by op: {error}")
             return None
         plans = [function.plan for function in self.functions]
-        if not self._choices and plans[0].is_static:
-            return plans[0]
-        calls = (call for plan in plans for call in plan.functions.items())
-        return replace(
-            plans[0],
-            layers=[layer for plan in plans for layer in plan.layers],
-            functions={name: types for call in calls for name, types in at_sizes(*call).items()},
-            other_flops=sum(plan.other_flops for plan in plans),
-        )
+        layers = [layer for plan in plans for layer in plan.layers]
+        return replace(plans[0], layers=layers, other_flops=sum(x.other_flops for x in plans))
 
     def plan_for(self, target: Target | None) -> Plan | None:
         """On a GPU, whose best kernels need fixed sizes, a lone dynamic batch is listed as 1."""
@@ -138,9 +132,14 @@ class Model:
         return self._with_imported(parts), took
 
     def manifest(self, target: Target, flags: Sequence[str]) -> Manifest:
-        arguments = self.path, dict(self.dims), target, flags
+        arguments = self.path, self._fixed, target, flags
         found: Manifest = self._in_child("signatures:manifest_of", "reading", *arguments)
         return found
+
+    @cached_property
+    def arguments(self) -> dict[str, Sequence[TensorInfo]]:
+        """Of an ONNX model."""
+        return dict(self._in_child("signatures:onnx_arguments", "reading", self.path, self._fixed))
 
     @cached_property
     def imported(self) -> Mlir:
@@ -158,8 +157,13 @@ class Model:
 
     @cached_property
     def _axes(self) -> dict[str, list[tuple[int, int]]]:
-        function = "tuner_service.graph.onnx.files:dynamic_axes"
-        return dict(self.child.call(function, self.path, self._fixed, doing=f"reading {self.path}"))
+        """By the name of each size that stays dynamic, the arguments and axes that have it."""
+        (arguments,), places = self.arguments.values(), defaultdict(list)
+        for number, argument in enumerate(arguments):
+            for axis, size in enumerate(argument.shape or ()):
+                if isinstance(size, str):
+                    places[size].append((number, axis))
+        return dict(places)
 
     @cached_property
     def _choices(self) -> Choices | None:
@@ -178,9 +182,8 @@ class Model:
     def _imported_at(self, sizes: Mapping[str, int]) -> Mlir:
         mlir = self._new_mlir()
         arguments = self.path, mlir.path, sizes, self.weights
-        return replace(
-            mlir, unbound=self._in_child("imported.onnx_import:convert", "importing", *arguments)
-        )
+        self._in_child("imported.onnx_import:convert", "importing", *arguments)
+        return replace(mlir, unbound=sorted(self._axes.keys() - sizes.keys()))
 
     def _with_imported(self, parts: list[Mlir]) -> Mlir:
         """IREE's own import takes the sizes that are not listed."""

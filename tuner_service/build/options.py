@@ -1,7 +1,7 @@
 """The options of `compile_model`, checked before any work starts."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -10,11 +10,7 @@ from typing import Any, get_args
 from tuner_service.errors import InputError
 from tuner_service.records.options import Accept
 
-from .dynamic.choosing import AT
 from .flags import UserFlags
-
-Functions = Mapping[str, Sequence[tuple[tuple[int, ...], str]]]
-"""The shape and type of each entry point's arguments."""
 
 MAX_THREADS = 64
 
@@ -54,33 +50,6 @@ class BuildOptions:
         if (self.inputs or self.parameters) and not runs:
             raise InputError("--input and --parameters need --verify or --profile")
 
-    def fitting(self, functions: Functions) -> Functions:
-        """Those that the inputs are arguments of."""
-
-        def fits(array: Any, shape: tuple[int, ...], dtype: str) -> bool:
-            sizes = array.ndim == len(shape) and all(
-                wanted in (size, min(wanted, -1))
-                for size, wanted in zip(array.shape, shape, strict=True)
-            )
-            return not dtype or (sizes and (array.dtype.kind != "f" or "f" in dtype))
-
-        sized = {name.partition(AT)[0] for name in functions if AT in name}
-        kept = (
-            name for name in functions if (AT not in name if self.inputs else name not in sized)
-        )
-        functions = {name: functions[name] for name in kept}
-        chosen = {
-            name: types
-            for name, types in functions.items()
-            if len(types) == len(self.inputs)
-            and all(fits(array, *each) for array, each in zip(self.inputs, types, strict=True))
-        }
-        if self.inputs and not chosen:
-            taken = "; ".join(f"{name} takes {shown(each)}" for name, each in functions.items())
-            given = shown([(array.shape, str(array.dtype)) for array in self.inputs])
-            raise InputError(f"--input: got {given}, but {taken or 'the model takes none'}")
-        return chosen if self.inputs else functions
-
 
 def read_input(path: str | PathLike[str]) -> Any:
     from numpy.lib.format import read_array
@@ -97,16 +66,10 @@ def read_input(path: str | PathLike[str]) -> Any:
     return array
 
 
-def scoped_file(text: str) -> tuple[str | None, Path]:
-    scope, _, name = str(text).partition("=")
-    found = (None, Path(text)) if Path(text).is_file() or not name else (scope, Path(name))
-    if not found[1].is_file():
-        raise InputError(f"--parameters {text}: no such file")
-    return found
-
-
-def shown(types: Iterable[tuple[Sequence[int | str], str]]) -> str:
-    def text(size: int | str) -> str:
-        return "?" if isinstance(size, int) and size < 0 else str(size)
-
-    return ", ".join(f"{dtype}[{','.join(map(text, shape))}]" for shape, dtype in types)
+def named_file(text: str) -> tuple[str | None, Path]:
+    """Of [NAME=]FILE, where either may have an equals sign of its own."""
+    cuts = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
+    for name, file in (None, text), *cuts:
+        if os.path.isfile(file):
+            return name, Path(file)
+    raise InputError(f"{text}: no such file")

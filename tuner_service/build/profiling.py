@@ -3,41 +3,48 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
-from tuner_service.process import isolation
+from tuner_service.importers.sizes import Dims
 from tuner_service.records.module import Command
-from tuner_service.runtime.lock import claim
+from tuner_service.runtime.lock import call_on
 
-from .applying import traces_of
+from .applying import TRACES
 from .building import Built
 from .dispatch_names import submissions
-from .dynamic.choosing import AT
 from .report import Part, Profile
+from .verifying.cases import cases_for
 
+_PROFILE = "tuner_service.runtime.profiler:profile"
 _KERNEL_PREFIX = re.compile(r"^((tuned|kernel)_[0-9a-f]+|.*_dispatch_\d+)_")
 
 
 def profile_build(built: Built, device: Device) -> list[Profile]:
     """A function that cannot be profiled gets a warning: the build is good without."""
-    named, found = submissions(traces_of(built.module)), []
+    named, found = submissions(built.module.with_name(TRACES)), []
     options, listener = built.options, built.model.listener
-    for function, types in built.functions.items():
+    parameters = built.survey.parameters, options.parameters
+    cases = cases_for(built.functions, {**_typical(built), **built.model.dims}, options.inputs)
+    for case in (each for each in cases if each.tuned):
         try:
-            with claim([device.found], lambda: None) as folder:
-                timed = isolation.call(
-                    "tuner_service.runtime.profiler:profile",
-                    *(device.found, built.module, function.partition(AT)[0], types, options.inputs),
-                    *(built.survey.parameters, options.parameters, folder),
-                    doing="running it",
-                )
-            found.append(Profile(function, _parts(timed, named)))
+            arguments = device.found, built.module, case.function, case.arguments, *parameters
+            timed = call_on(device.found, _PROFILE, *arguments, doing="running it")
+            found.append(Profile(case.title, _parts(timed, named)))
         except TunerError as error:
-            listener.warn(f"--profile: {function} has no profile: {error}")
+            listener.warn(f"--profile: {case.title} has no profile: {error}")
     if not built.functions:
         listener.warn("--profile: no function takes a tensor, so nothing was run")
     return found
+
+
+def _typical(built: Built) -> Dims:
+    """The sizes that a plan's layers are keyed at."""
+    shapes = built.model.plan.shapes if built.model.plan else ()
+    pairs = zip(chain(*built.functions.values()), shapes, strict=False)
+    sizes = (each for x, shape in pairs for each in zip(x.shape or (), shape, strict=False))
+    return {name: size for name, size in sizes if isinstance(name, str)}
 
 
 def _parts(timed: Sequence[list[Command]], named: Sequence[list[tuple[str, str]]]) -> list[Part]:

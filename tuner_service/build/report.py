@@ -2,16 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import floor
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
+from tuner_service.backends.stand_ins import StandIn
 from tuner_service.errors import TunerError
 from tuner_service.graph.unsupported import Obstacle
 from tuner_service.problem import Conv
 from tuner_service.records import Target, Timing, Winner
-
-from .stand_ins import StandIn
 
 if TYPE_CHECKING:
     from tuner_service.runtime.model import Model
@@ -102,9 +101,6 @@ class Comparison:
     @property
     def failed(self) -> bool:
         return self.difference > self.tolerance
-
-    def with_race(self, untuned: Timing, tuned: Timing, settled: bool) -> Self:
-        return replace(self, untuned=untuned, tuned=tuned, settled=settled)
 
 
 @dataclass(frozen=True)

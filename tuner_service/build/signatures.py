@@ -1,6 +1,6 @@
 """A model's inputs and outputs as its own file declares them, for the module's manifest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,31 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from tuner_service.importers.sizes import Dims, listed
 from tuner_service.records import Target
 from tuner_service.runtime.manifest import Manifest, signature_of
 from tuner_service.runtime.signature import Signature, TensorInfo
 
-from .dynamic.choosing import symbol_at
+from .dynamic.choosing import Sizes, symbol_at
 from .model import kind_of
 
-_KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
+KEEP_F64 = "--iree-input-demote-f64-to-f32=false"
 
 
-def manifest_of(model: Path, dims: Dims, target: Target, flags: Sequence[str]) -> Manifest:
+def manifest_of(model: Path, fixed: Sizes, target: Target, flags: Sequence[str]) -> Manifest:
     """It runs in a child."""
-    fixed = _fixed(dims)
-    found = _of_onnx(model, fixed) if kind_of(model) == "onnx" else _of_mlir(model, fixed)
-    functions = {name: each if _KEEP_F64 in flags else _demoted(each) for name, each in found}
+    found = (_of_onnx if kind_of(model) == "onnx" else _of_mlir)(model, fixed)
+    functions = {name: each if KEEP_F64 in flags else _demoted(each) for name, each in found}
     return Manifest(functions, target.arch, target.threads)
 
 
-def onnx_file_signature(path: Path, dims: Dims) -> Signature:
-    return next(_of_onnx(path, _fixed(dims)))[1]
+def onnx_arguments(path: Path, fixed: Sizes) -> dict[str, Sequence[TensorInfo]]:
+    """By the function's name. Each dynamic size has the name that `--dim` gives it."""
+    from tuner_service.graph.onnx.files import load
+    from tuner_service.importers.onnx.shapes import bind
 
-
-def _fixed(dims: Dims) -> dict[str, int]:
-    return {name: sizes[0] for name, sizes in listed(dims).items() if len(sizes) == 1}
+    bind(model := load(path, fixed), {})
+    del model.graph.output[:]
+    return {model.graph.name: onnx_signature(model.graph).inputs}
 
 
 def onnx_signature(graph: Any) -> Signature:
@@ -50,18 +50,19 @@ def onnx_signature(graph: Any) -> Signature:
         shape = tuple(map(size, kind.shape.dim)) if kind.HasField("shape") else None
         if kind.elem_type == TensorProto.BFLOAT16:  # Older releases of ONNX give float32.
             return TensorInfo(value.name, shape, np.dtype("bfloat16"))
-        return TensorInfo(value.name, shape, helper.tensor_dtype_to_np_dtype(kind.elem_type))
+        element = kind.elem_type or TensorProto.STRING  # Any that is no number.
+        return TensorInfo(value.name, shape, helper.tensor_dtype_to_np_dtype(element))
 
     return Signature(tuple(map(info, arguments(graph))), tuple(map(info, graph.output)))
 
 
-def _of_onnx(path: Path, fixed: Mapping[str, int]) -> Iterator[tuple[str, Signature]]:
+def _of_onnx(path: Path, fixed: Sizes) -> Iterator[tuple[str, Signature]]:
     from onnx import TensorProto
     from onnx.shape_inference import InferenceError, infer_shapes
 
     from tuner_service.graph.onnx.files import load
 
-    model, _ = load(path, fixed)
+    model = load(path, fixed)
     if not all(value.type.tensor_type.elem_type for value in model.graph.output):
         with suppress(InferenceError):
             model = infer_shapes(model)
@@ -70,7 +71,7 @@ def _of_onnx(path: Path, fixed: Mapping[str, int]) -> Iterator[tuple[str, Signat
     yield model.graph.name, onnx_signature(model.graph)
 
 
-def _of_mlir(path: Path, fixed: Mapping[str, int]) -> Iterator[tuple[str, Signature]]:
+def _of_mlir(path: Path, fixed: Sizes) -> Iterator[tuple[str, Signature]]:
     from tuner_service.compiler.reading import attribute, parse
 
     def named(op: Any, types: Any, attributes: str, prefix: str) -> list[tuple[str, str]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tuner_service.backends import make_spec
 from tuner_service.backends.devices import attach
+from tuner_service.backends.stand_ins import faults_of
 from tuner_service.compiler.spec import Spec
 from tuner_service.connection import connect
 from tuner_service.errors import InputError
@@ -14,7 +15,6 @@ from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Pins, Target
-from tuner_service.schemas.errors import Unavailable
 from tuner_service.schemas.requests import SpecRequest, validated
 from tuner_service.schemas.winners import Accept
 
@@ -23,8 +23,7 @@ from .guesses import guesses_for
 from .layers import Source, flags_for, imported_layers
 from .outputs import check_spec_output
 from .spec_files import write_spec
-from .stand_ins import faults_of, stand_ins
-from .winners import Stored, last_build, named_target
+from .winners import named_target, stored_for
 
 _MANY_WINNERS = 100
 """From here on, matching them is a good part of a small model's compile."""
@@ -61,13 +60,16 @@ def stored_spec(
     chosen = _target(target, device, user.of_target, batch, winner, listener)
     items = imported_layers(sources, lambda: chosen, user, dims, skip_invalid, listener).items
     convs = [item.conv for item in items]
-    asked = {"batch": batch, "accept": accept, "winograd": winograd, "winner": winner}
-    request = validated(
-        SpecRequest, problems=convs or None, target=chosen.id, entries=True, **asked
-    )
-    entries, count = _entries(request, chosen, convs, listener)
+    if convs and not (batch or winner):
+        entries, count, unmeasured = _of_problems(chosen, convs, accept, winograd, listener)
+    else:
+        asked = {"batch": batch, "accept": accept, "winograd": winograd, "winner": winner}
+        request = validated(SpecRequest, problems=convs or None, target=chosen.id, **asked)
+        entries, count, unmeasured = _of_store(request, listener)
     if entries:
         entries += [adapter for item in items for adapter in item.adapters]
+    if unmeasured:
+        listener.warn(f"{unmeasured} of the kernels in this spec are unmeasured on its target")
     if not count:
         listener.warn(f"nothing in this spec is tuned for {chosen.id}: run `tuner tune` first")
     if count < len(convs):
@@ -107,39 +109,31 @@ def _target(
         return connection.target().to_record()
 
 
-def _entries(
-    request: SpecRequest, target: Target, convs: list[Conv], listener: Listener
-) -> tuple[list[Entry], int]:
-    """And how many winners they are of."""
-    stored = Stored()
-    try:
-        with closing(connect(reading=True)) as connection:
-            if request.batch or request.winner or target.id in {t.id for t in connection.targets()}:
-                view = connection.spec(request)
-                for warning in view.warnings:
-                    listener.warn(warning)
-                _warn_of_unmeasured(len(view.unmeasured), listener)
-                return view.entries or [], view.winners
-    except Unavailable as error:
-        if request.batch or not convs:
-            raise
-        stored = last_build(target, convs, request.winograd, error, listener)
-    rest = [conv for conv in convs if conv.key not in stored.winners]
-    guesses = {}
-    if request.accept == "predicted":
-        pins = Pins(winograd=request.winograd)
-        guesses = guesses_for(target, rest, "predicted", pins, stored.faults, listener)
-        _warn_of_unmeasured(len(guesses), listener)
-    bare = [conv for conv in rest if conv.key not in guesses]
-    others = stand_ins(target, faults_of(target, bare, stored.faults)).values()
-    for each in others:
+def _of_store(request: SpecRequest, listener: Listener) -> tuple[list[Entry], int, int]:
+    """And how many winners they are of, and how many of those are unmeasured."""
+    with closing(connect(reading=True)) as connection:
+        if not (
+            request.batch
+            or request.winner
+            or request.target in {t.id for t in connection.targets()}
+        ):
+            return [], 0, 0
+        view = connection.spec(request.model_copy(update={"entries": True}))
+    for warning in view.warnings:
+        listener.warn(warning)
+    return view.entries or [], view.winners, len(view.unmeasured)
+
+
+def _of_problems(
+    target: Target, convs: list[Conv], accept: Accept, winograd: bool, listener: Listener
+) -> tuple[list[Entry], int, int]:
+    """As `tuner compile` chooses them."""
+    stored = stored_for(target, convs, winograd, listener)
+    guesses = guesses_for(target, convs, stored, accept, Pins(winograd=winograd), listener)
+    guessed = {key: each.candidate.entries for key, each in guesses.items()}
+    entries, others = chosen_entries(
+        target, stored.winners, guessed, faults_of(target, convs, stored.faults)
+    )
+    for each in others.values():
         listener.warn(each.warning)
-    guessed = (entry for guess in guesses.values() for entry in guess.candidate.entries)
-    chosen = chosen_entries(stored.winners.values(), others).values()
-    entries = {(entry.stage, entry.signature): entry for entry in (*guessed, *chosen)}
-    return list(entries.values()), len(stored.winners) + len(guesses)
-
-
-def _warn_of_unmeasured(count: int, listener: Listener) -> None:
-    if count:
-        listener.warn(f"{count} of the kernels in this spec are unmeasured on its target")
+    return list(entries.values()), len(stored.winners) + len(guesses), len(guesses)

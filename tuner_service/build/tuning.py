@@ -18,15 +18,17 @@ from tuner_service.listener import Listener, OnMessage, OnProgress
 from tuner_service.records import Entry, Options, Target, Winner
 from tuner_service.records.options import Precision
 from tuner_service.schemas.jobs import JobView
-from tuner_service.schemas.requests import BatchRequest
+from tuner_service.schemas.requests import MAX_TOTAL_BUDGET_S, BatchRequest
 
-from .budget import spend
 from .layers import Source, flags_for, layers_to_tune
 from .outputs import check_spec_output
 from .report import Coverage
 from .spec_files import write_spec
 from .winners import look_up
-from .work import Work, batch_request, name_of, options_of, retune_of, work_of
+from .work import batch_request, name_of, options_of, retune_of, work_of
+
+_ENDING_SHARE, _ENDING_S = 0.05, 3.0
+"""Kept of a total budget for the command's own end: the smaller of the two."""
 
 
 @dataclass(frozen=True)
@@ -134,33 +136,26 @@ def tune_model(
             precision=precision,
             for_specs=bool(path),
         )
-        work, count = work_of([*wanted.items, *wanted.for_specs], options), len(wanted.items)
-        batches: list[Tuned] = []
-
-        def run(work: Work, total_s: float | None) -> Work:
-            again = retune_of(retune, budget)
-            is_later = name and work[0][0] in wanted.for_specs
-            title = f"{name:.450} (for tuner spec)" if is_later else name
-            fields = {"retune": again, "name": title, "total_budget_s": total_s}
-            whole = {"models": wanted.models, "left_out": left_out + len(wanted.left_out)}
-            request = batch_request(work, **fields, **({} if batches else whole))
-            batches.append(_run(connection, site, request, [item for item, _ in work], winograd))
-            if batches[-1].interrupted:
-                raise KeyboardInterrupt
-            pairs = zip(work, batches[-1].results, strict=True)
-            return [each for each, result in pairs if result.job.state == "out_of_budget"]
-
-        try:
-            deadline = total_budget and started + total_budget
-            spend(work[:count], work[count:], deadline, run, listener)
-        except KeyboardInterrupt:
-            if not batches:
-                raise
-            batches[-1] = replace(batches[-1], interrupted=True)
-    latest = {each.job.key: each for batch in batches for each in batch.results}
-    reached = [each for each in latest.values() if each.job.state != "out_of_budget"]
+        if total_budget:
+            ending_s = min(_ENDING_SHARE * total_budget, _ENDING_S)
+            left_s = started + total_budget - ending_s - time.monotonic()
+            total_budget = min(max(left_s, 1), MAX_TOTAL_BUDGET_S)
+        request = batch_request(
+            work_of(items := [*wanted.items, *wanted.for_specs], options),
+            retune=retune_of(retune, budget),
+            name=name,
+            total_budget_s=total_budget,
+            models=wanted.models,
+            left_out=left_out + len(wanted.left_out),
+        )
+        tuned = _run(connection, site, request, items, winograd)
+    reached = [each for each in tuned.results if each.job.state != "out_of_budget"]
+    if len(reached) < len(items):
+        listener.warn(
+            f"the budget reaches only the largest {len(reached)} of {len(items)} problems"
+        )
     coverage = wanted.coverage({each.job.key for each in reached if each.winner})
-    tuned = replace(batches[-1], results=reached, coverage=coverage)
+    tuned = replace(tuned, results=reached, coverage=coverage)
     own = [each for each in reached if each.winner and each.job.key not in wanted.planned_only]
     spec = tuned.spec_of(own)
     written = write_spec(spec, path) if own else []

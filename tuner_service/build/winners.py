@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,8 +16,8 @@ from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.records import Fault, Pins, Target, Winner
 from tuner_service.schemas.errors import NotFound, Unavailable
-from tuner_service.schemas.requests import MAX_PROBLEMS, LookupRequest
-from tuner_service.schemas.winners import WinnerView
+from tuner_service.schemas.requests import MAX_ADAPTED, MAX_PROBLEMS, LookupRequest
+from tuner_service.schemas.winners import LookupResult, WinnerView
 from tuner_service.settings import load_settings
 
 
@@ -29,7 +29,6 @@ class Stored:
     """The exact ones, with their entries."""
     faults: dict[str, Fault] = field(default_factory=dict)
     """Of problems without one: why IREE's default is known to fail."""
-    knows_target: bool = False
 
 
 def look_up(
@@ -38,18 +37,27 @@ def look_up(
     """Raises `Unavailable` if the service or the database is down."""
     if target.id not in {known.id for known in connection.targets()}:
         return Stored()
-    found = Stored(knows_target=True)
-    asked = LookupRequest(
-        problems=[], target=target.id, nearest=False, entries=True, winograd=winograd
-    )
-    for start in range(0, len(convs), MAX_PROBLEMS):
-        part = {"problems": list(convs[start : start + MAX_PROBLEMS])}
-        for result in connection.lookup(asked.model_copy(update=part)).results:
-            if result.match == "exact" and isinstance(result.winner, WinnerView):
-                found.winners[result.key] = result.winner.to_record()
-            elif result.default_fault:
-                found.faults[result.key] = Fault(result.default_fault, result.failed)
+    found = Stored()
+    for result in results_of(connection, target, convs, winograd):
+        if result.match == "exact" and isinstance(result.winner, WinnerView):
+            found.winners[result.key] = result.winner.to_record()
+        elif result.default_fault:
+            found.faults[result.key] = Fault(result.default_fault, result.failed)
     return found
+
+
+def results_of(
+    connection: Connection,
+    target: Target,
+    convs: Sequence[Conv],
+    winograd: bool,
+    nearest: bool = False,
+) -> Iterator[LookupResult]:
+    options = {"target": target.id, "nearest": nearest, "entries": True, "winograd": winograd}
+    asked, share = LookupRequest(problems=[]), MAX_ADAPTED if nearest else MAX_PROBLEMS
+    for start in range(0, len(convs), share):
+        part = {"problems": list(convs[start : start + share])}
+        yield from connection.lookup(asked.model_copy(update=options | part)).results
 
 
 def named_target(name: str, flags: Sequence[str], listener: Listener) -> Target:
@@ -75,7 +83,7 @@ def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: 
         with closing(connect(reading=True)) as connection:
             found = look_up(connection, target, convs, winograd)
     except Unavailable as error:
-        return last_build(target, convs, winograd, error, listener)
+        return _last_build(target, convs, winograd, error, listener)
     for key in {conv.key for conv in convs}:
         winner, fault = found.winners.get(key), found.faults.get(key)
         kept = winner.to_json() if winner else asdict(fault) if fault else None
@@ -83,10 +91,10 @@ def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: 
     return found
 
 
-def last_build(
+def _last_build(
     target: Target, convs: Sequence[Conv], winograd: bool, error: Unavailable, listener: Listener
 ) -> Stored:
-    found = Stored(knows_target=True)
+    found = Stored()
     for key in {conv.key for conv in convs}:
         kept = (not winograd and _load(target.id, key, "direct")) or _load(target.id, key)
         if kept and "cause" in kept:

@@ -9,22 +9,15 @@ from tuner_service.errors import InputError
 from tuner_service.importers import Item
 from tuner_service.importers.reading import printable
 from tuner_service.records import Options
-from tuner_service.schemas.requests import (
-    FOR_SPEC_SHARE,
-    MAX_PROBLEMS,
-    BatchRequest,
-    Search,
-    validated,
-)
+from tuner_service.schemas.requests import MAX_PROBLEMS, BatchRequest, Search, validated
 
 Work = Sequence[tuple[Item, Options]]
 
 
 def options_of(budget: float | None, *, strategy: str, **search: Any) -> Options:
-    from tuner_service.search import STRATEGIES
+    from tuner_service.search import strategy_named
 
-    if strategy not in STRATEGIES:
-        raise InputError(f"strategy: {strategy!r} is unknown; use {', '.join(STRATEGIES)}")
+    strategy_named(strategy)
     options = Options(Options.budget_s if budget is None else budget, strategy=strategy, **search)
     validated(Search, **asdict(options))
     return options
@@ -35,12 +28,6 @@ def work_of(items: Sequence[Item], options: Options) -> Work:
     if options.split_k and all(item.conv.direction != "wgrad" for item in items):
         raise InputError("--split-k applies to wgrad problems, and there is none")
     return [(item, replace(options, split_k=options.split_k or item.split_k)) for item in items]
-
-
-def briefer(work: Work, start: int) -> Work:
-    """The problems from `start` on are only for specs, and get a share of the budget."""
-    brief = ((item, replace(o, budget_s=FOR_SPEC_SHARE * o.budget_s)) for item, o in work[start:])
-    return [*work[:start], *brief]
 
 
 def retune_of(retune: bool, budget: float | None) -> bool | None:

@@ -51,7 +51,7 @@ def bundle(
     wanted = layers_to_tune(
         read, lambda: chosen, user, parse_dims(dims), skip_invalid, Listener(note)
     )
-    write_bundle([*wanted.items, *wanted.for_specs], chosen, limit, output)
+    write_bundle(wanted.items, chosen, limit, output)
     with beside(output):
         print(f"On the device's host, with numpy and iree-base-runtime: python {output.name}")
 

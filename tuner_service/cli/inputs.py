@@ -1,7 +1,7 @@
 """A model's inputs for `tuner run`: the user's files, or random values."""
 
 from collections.abc import Sequence
-from os.path import isfile
+from pathlib import Path
 
 import numpy as np
 
@@ -15,15 +15,8 @@ _USUAL_SIZE = 64
 """For a dynamic size other than the batch."""
 
 
-def named_file(text: str) -> tuple[str | None, str]:
-    """Of [NAME=]FILE, where either may have an equals sign of its own."""
-    cuts = [(text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == "="]
-    readings: list[tuple[str | None, str]] = [(None, text), *cuts]
-    return next((each for each in readings if isfile(each[1])), readings[:2][-1])
-
-
 def model_inputs(
-    infos: Sequence[TensorInfo], files: Sequence[tuple[str | None, str]]
+    infos: Sequence[TensorInfo], files: Sequence[tuple[str | None, Path]]
 ) -> tuple[dict[str, Array], list[str]]:
     """In order, with the names of those that are made up. Files without a name fill the gaps."""
     paths = {name: path for name, path in files if name is not None}
@@ -41,16 +34,9 @@ def model_inputs(
         if info.dtype == "bfloat16" and given[info.name].dtype == "float32":  # No .npy holds it.
             given[info.name] = given[info.name].astype(info.dtype)
     rng = np.random.default_rng(0)
-    given |= {x.name: _made_up(rng, x, sizes) for x in infos if x.name in missing}
+    for info in (each for each in infos if each.name in missing):
+        usual = ((size, _USUAL_SIZE if axis else 1) for axis, size in enumerate(info.shape or ()))
+        shape = [sizes.setdefault(n, to) if isinstance(n, str) else n or to for n, to in usual]
+        given[info.name] = random_array(rng, shape, info.dtype)
     ordered = Signature(tuple(infos), ()).ordered((), given)
     return {info.name: array for info, array in zip(infos, ordered, strict=True)}, missing
-
-
-def _made_up(
-    rng: np.random.Generator, info: TensorInfo, sizes: dict[int | str | None, int]
-) -> Array:
-    shape = []
-    for axis, size in enumerate(info.shape or ()):
-        usual = _USUAL_SIZE if axis else 1
-        shape.append(sizes.setdefault(size, usual) if isinstance(size, str) else size or usual)
-    return np.asarray(random_array(rng, shape, info.dtype))

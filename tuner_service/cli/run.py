@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from tuner_service.build.options import named_file
 from tuner_service.errors import TunerError
 from tuner_service.files import check_not_among, check_writable, replacing
 from tuner_service.importers.reading import printable
@@ -16,7 +17,7 @@ from tuner_service.runtime.loading import load
 from tuner_service.runtime.signature import type_text
 from tuner_service.runtime.timing import time_calls
 
-from .inputs import model_inputs, named_file
+from .inputs import model_inputs
 from .options import AsJson, beside
 from .tables import counted, duration, note, print_json, print_table
 

@@ -55,9 +55,8 @@ def command(
     layers = layers_to_tune(
         read, lambda: None, UserFlags.parse([]), parse_dims(dims), skip_invalid, Listener(note)
     )
-    items = [*layers.items, *layers.for_specs]
     request = work.batch_request(
-        work.briefer(work.work_of(items, options), len(layers.items)),
+        work.work_of(layers.items, options),
         models=layers.models,
         left_out=left_out + len(layers.left_out),
         target=named,

@@ -1,11 +1,17 @@
-"""The function that a model's lowering calls for one node."""
+"""The kernels of a plan's nodes, and the function that its lowering calls for each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.inject import Replacement
 from tuner_service.graph.graph import Node
+
+from .family import Code, KernelFamily, by_cost, owner
+
+Op = TypeVar("Op")
+Point = dict[str, int]
 
 
 @contextmanager
@@ -15,3 +21,33 @@ def function_of(out: Replacement, node: Node) -> Iterator[tuple[list[Tensor], Te
     *inputs, result = (Tensor(f"%arg{i}", v.stored, v.dtype) for i, v in enumerate(values))
     with out.function([*inputs, *[result] * bool(node.output.rows)], result, node.sizes):
         yield inputs, result
+
+
+class NodeFamily(KernelFamily[Node, Point, Code], Generic[Op, Code]):
+    """The kernels of an op between layers."""
+
+    kinds: ClassVar[Any]
+    """The classes of op that it takes."""
+    dtypes: ClassVar[Sequence[str]]
+    takes_rows: ClassVar[bool]
+    """Whether its values may lie in wider rows."""
+    point_type = dict
+
+    @property
+    def operation(self) -> Op:
+        return cast(Op, self.op.op)
+
+    @classmethod
+    def takes(cls, node: Node) -> bool:
+        return isinstance(node.op, cls.kinds) and all(
+            value.size and value.dtype in cls.dtypes and (cls.takes_rows or not value.rows)
+            for value in node.inputs + node.outputs
+        )
+
+
+def cheapest(kinds: Iterable[Any], node: Node, hardware: object) -> Any:
+    """What the best of these families emits for the node. None if none takes it."""
+    families = [family(node, hardware) for family in kinds if family.takes(node)]
+    for knobs in by_cost(families)[:1]:
+        return (family := owner(families, knobs)).emit(family.point(knobs))
+    return None

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
 from tuner_service.records import Candidate, Module, Target, Trial, TrialStatus
 
@@ -21,7 +20,6 @@ Resources = Callable[[Sequence[Path], bytes, Target], dict[str, int]]
 """From the kernels' files and the module: a thread's `registers` and `spills`, `shared_memory`."""
 
 _CACHED_PHASE = "executable-sources"
-_NAMING_ROOTS = "--iree-codegen-add-tuner-attributes"
 _MODULE = "module.vmfb"
 _OUTPUT = f"-o={_MODULE}"
 _TRANSFERS = [f"command_buffer.{kind}_buffer" for kind in ("fill", "copy", "update")]
@@ -93,7 +91,6 @@ def build_together(
     source: str,
     spec: Spec,
     candidates: Mapping[str, Candidate],
-    describe: Callable[[Any], dict[str, Any]],
     *,
     scratch: Path,
     timeout_s: float,
@@ -108,7 +105,7 @@ def build_together(
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="tuner-", dir=scratch) as name:
         folder, dumps = Path(name), Path("configs")
-        flags = spec.write(folder) if spec.entries else [*spec.target.flags, _NAMING_ROOTS]
+        flags = spec.write(folder) if spec.entries else spec.target.flags
         arguments = [*flags, *proof.flags(dumps), "--mlir-disable-threading", _OUTPUT]
         run_compiler(
             arguments, source=source, folder=folder, timeout_s=timeout_s, cancelled=cancelled
@@ -116,17 +113,9 @@ def build_together(
         vmfb = (folder / _MODULE).read_bytes()
         rewritten, configured = proof.dumps(folder / dumps)
     applied = traces.replaced(spec.entries, rewritten)
-    mains = {} if spec.entries else traces.main_dispatches(configured)
     each_s = (time.monotonic() - started) / len(candidates)
     return {
-        function: Module(
-            candidate,
-            vmfb,
-            _digest(candidate),
-            each_s,
-            function=function,
-            default_config=describe(mains[function]) if function in mains else {},
-        )
+        function: Module(candidate, vmfb, _digest(candidate), each_s, function=function)
         for function, candidate in candidates.items()
         if set(applied.get(function, ())) == set(candidate.entries)
         and all(entry.marker in configured for entry in candidate.entries)

@@ -11,7 +11,7 @@ from iree.compiler.dialects import iree_codegen
 
 from tuner_service.records import Entry
 
-from .dispatches import Dispatch, annotated, describe
+from .dispatches import annotated, describe
 from .inject import CALL, REPLACED
 from .reading import ancestor, attribute, parse, walk
 from .text import MARKER
@@ -72,27 +72,6 @@ def _product(module: Any, op: Any, origin: str) -> tuple[str, int] | None:
 def _origin(location: Any) -> str:
     """Inlining wraps an op's own location in those of its callers."""
     return _origin(location.callee) if isinstance(location, ir.CallSiteLoc) else str(location)
-
-
-def main_dispatches(text: str) -> dict[str, Dispatch]:
-    """Each function's costliest dispatch, from a configured module."""
-    module = parse(text)
-    roots = (describe(module, op.operation) for op in iree_codegen.get_tuner_root_ops(module))
-    ranked = sorted(filter(None, roots), key=lambda dispatch: prod(dispatch.bounds))
-    calls = {
-        (_name(ancestor(op, "util.func")), ref.value[0])
-        for function in module.body.operations
-        if function.operation.name == "util.func"
-        for op in walk(function)
-        if op.name == "stream.cmd.dispatch"
-        for ref in op.attributes["entry_points"]
-    }
-    return {
-        function: dispatch
-        for dispatch in ranked
-        for function, executable in calls
-        if executable == _name(dispatch.ancestor("hal.executable"))
-    }
 
 
 def _has_config(op: Any, entry: Entry) -> bool:

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from tuner_service.backends import architectures
 from tuner_service.records import Options
 from tuner_service.records.options import MAX_BUDGET_S
-from tuner_service.schemas.requests import FOR_SPEC_SHARE, MAX_PRIORITY, MAX_PROBLEMS
+from tuner_service.schemas.requests import MAX_PRIORITY, MAX_PROBLEMS
 from tuner_service.store.targets import can_await
 
 from .figures import target_names
@@ -27,7 +27,6 @@ def submit(request: Request) -> Response:
         names=target_names(fleet),
         awaited=[name for name in architectures() if name not in known and can_await(name)],
         budget=Options.budget_s,
-        share=FOR_SPEC_SHARE,
         limits={"budget": MAX_BUDGET_S, "priority": MAX_PRIORITY, "problems": MAX_PROBLEMS},
     )
 

@@ -53,8 +53,8 @@ def _on_a_padded_input(conv: Conv) -> Conv:
 class Plan:
     layers: list[PlannedLayer]
     """One for each use."""
-    functions: dict[str, list[tuple[tuple[int, ...], str]]]
-    """The arguments of its entry point, at typical sizes."""
+    shapes: list[tuple[int, ...]]
+    """Of its arguments, at typical sizes."""
     in_floats: list[str]
     """The nodes of a quantized model that do not run in 8 bits."""
     other_flops: int

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner_service.compiler.text import signless
 from tuner_service.importers.onnx.shapes import is_convolution
 from tuner_service.problem.sizes import is_static, value_at
 
@@ -87,11 +86,10 @@ def plan_file(
         for op in (node.op for node in graph.nodes)
         if isinstance(op, Layer)
     ]
-    arguments = [(tuple(map(out.typical, x.shape)), signless(x.dtype)) for x in graph.inputs]
     left = (n for n in graph.nodes if isinstance(n.op, Foreign) and is_convolution(n.op.proto))
     return Plan(
         layers,
-        {graph.name: arguments} if arguments else {},
+        [tuple(map(out.typical, x.shape)) for x in graph.inputs],
         nodes_in_floats(graph) if any(op.type in FORMS for _, op in foreign) else [],
         sum(value_at(_other_flops(node), graph.typical) for node in graph.nodes),
         list(dict.fromkeys(node.name for node in left)),

@@ -33,7 +33,7 @@ def read_file(
     path: Path, dims: Mapping[str, int], weights: bool, typical: Mapping[str, int] = {}
 ) -> Graph:
     """`typical` has values for some of the sizes that `dims` leaves dynamic."""
-    return read_graph(load(path, dims)[0], path, weights, typical)
+    return read_graph(load(path, dims), path, weights, typical)
 
 
 def read_graph(

@@ -40,5 +40,9 @@ def listed(dims: Dims) -> dict[str, list[int]]:
     return found
 
 
+def fixed_sizes(dims: Dims) -> dict[str, int]:
+    return {name: sizes[0] for name, sizes in listed(dims).items() if len(sizes) == 1}
+
+
 def combinations(dims: Dims) -> list[dict[str, int]]:
     return [dict(zip(dims, sizes, strict=True)) for sizes in product(*listed(dims).values())]

@@ -9,7 +9,6 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 from pydantic import ValidationError
@@ -34,11 +33,6 @@ _TARGET_FLAG = re.compile(
     re.ASCII,
 )
 Placed = tuple[str, lines.Line]
-
-
-def import_file(database: Database, path: Path, origin: str) -> Counter[str]:
-    with path.open("rb") as file:
-        return import_stream(database, file, origin)
 
 
 def import_stream(database: Database, file: io.BufferedIOBase, origin: str) -> Counter[str]:

@@ -1,10 +1,9 @@
 """The best available kernel for each problem: a stored winner, or an unmeasured candidate."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,15 +12,13 @@ from tuner_service.errors import TunerError
 from tuner_service.problem import Conv
 from tuner_service.records import Candidate, Fault, Knobs, Pins, Target
 from tuner_service.schemas.errors import NotFound, Unavailable
+from tuner_service.schemas.requests import MAX_ADAPTED
 from tuner_service.schemas.winners import Accept, Lookup, LookupResult, Unmeasured, WinnerView
 from tuner_service.store import neighbours, targets, trials, winners
 from tuner_service.store.database import Database
 
-MAX_ADAPTED = 16
 MAX_PREDICTED = 512
 """Per request. Each takes the compiler a good part of a second."""
-_CACHE_SIZE = 2 * MAX_PREDICTED
-_PER_CHILD = 32
 _WAIT_S = 30
 
 
@@ -57,7 +54,6 @@ def stored(
 class Finder:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._cache: OrderedDict[Hashable, Candidate | None] = OrderedDict()
         self._compiler = threading.Lock()
 
     def find(
@@ -118,15 +114,21 @@ class Finder:
             warn_of_missing(target, warnings.append)
             found = {key: each for key, each in found.items() if each.keeps_pipeline}
             rest = [(conv, knobs) for conv, knobs in failed.items() if conv.key not in found]
-            pairs = zip(rest, self.predict(target, rest, pins), strict=True)
+            with self.compiler(needed=bool(rest)):
+                pairs = zip(rest, isolated.stand_ins(target, rest, pins), strict=True)
             found |= {conv.key: _unmeasured(first) for (conv, _), first in pairs if first}
         return found, warnings
 
-    def predict(
-        self, target: Target, wanted: list[tuple[Conv, list[Knobs]]], pins: Pins
-    ) -> list[Candidate | None]:
-        """Each problem's most promising candidate, other than the knobs that go with it."""
-        return self._make(isolated.stand_ins, target, wanted, pins)
+    @contextmanager
+    def compiler(self, needed: bool) -> Iterator[None]:
+        """One child process at a time. Its results are cached, so a repeated request resumes."""
+        if needed and not self._compiler.acquire(timeout=_WAIT_S):
+            raise Unavailable("the compiler is busy with other lookups")
+        try:
+            yield
+        finally:
+            if needed:
+                self._compiler.release()
 
     def _adapted(
         self, target: Target, failed: Mapping[Conv, list[Knobs]], pins: Pins
@@ -134,36 +136,13 @@ class Finder:
         with self._database.read() as db:
             related = neighbours.having_family(db, target, list(failed))
             near = {conv: won for conv in related if (won := neighbours.nearest(db, target, conv))}
-        fits = self._make(isolated.adapt, target, [(c, w.knobs) for c, w in near.items()], pins)
+        with self.compiler(needed=bool(near)):
+            fits = isolated.adapt(target, [(c, w.knobs) for c, w in near.items()], pins)
         return {
             conv.key: _unmeasured(fit, winner)
             for (conv, winner), fit in zip(near.items(), fits, strict=True)
             if fit and fit.knobs not in failed[conv]
         }
-
-    def _make(
-        self,
-        how: Callable[[Target, list[tuple[Conv, Any]], Pins], list[Candidate | None]],
-        target: Target,
-        asked: list[tuple[Conv, Any]],
-        pins: Pins,
-    ) -> list[Candidate | None]:
-        """One child process at a time. With the cache, a request that is repeated resumes."""
-        made: list[Candidate | None] = []
-        for start in range(0, len(asked), _PER_CHILD):
-            part = asked[start : start + _PER_CHILD]
-            keys = [(how, target.id, conv.key, repr(knobs), pins) for conv, knobs in part]
-            if not self._compiler.acquire(timeout=_WAIT_S):
-                raise Unavailable("the compiler is busy with other lookups")
-            try:
-                new = {k: each for k, each in zip(keys, part, strict=True) if k not in self._cache}
-                self._cache.update(zip(new, how(target, [*new.values()], pins), strict=True))
-                made += [self._cache[key] for key in keys]
-                while len(self._cache) > _CACHE_SIZE:
-                    self._cache.popitem(last=False)
-            finally:
-                self._compiler.release()
-        return made
 
 
 def _unmeasured(candidate: Candidate, neighbour: WinnerView | None = None) -> Unmeasured:

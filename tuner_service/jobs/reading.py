@@ -11,15 +11,8 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Options
 from tuner_service.records.options import MAX_BUDGET_S
 from tuner_service.schemas.errors import BadInput
-from tuner_service.schemas.requests import (
-    FOR_SPEC_SHARE,
-    MAX_PROBLEMS,
-    BatchItem,
-    BatchRequest,
-    Search,
-    validated,
-)
-from tuner_service.search import STRATEGIES
+from tuner_service.schemas.requests import MAX_PROBLEMS, BatchItem, BatchRequest, Search, validated
+from tuner_service.search import strategy_named
 from tuner_service.store.admission import JobRequest, merged
 from tuner_service.text import BadLine
 
@@ -48,8 +41,7 @@ def read_problems(problems: Sequence[Any]) -> list[Conv]:
 def read_batch(request: BatchRequest, text: importers.Reading | None = None) -> Read:
     if request.problems is None and request.text is None:
         raise InputError("problems: give `problems` or `text`")
-    _check_strategy(request)
-    _check_budget(request, request)
+    _check(request, request)
     read = Read()
     for index, data in enumerate(request.problems or ()):
         try:
@@ -93,8 +85,7 @@ def _add_text(reading: importers.Reading, request: BatchRequest, read: Read) -> 
 
 def _ask(item: BatchItem, request: BatchRequest) -> JobRequest:
     conv = _conv(item.problem)
-    _check_strategy(item)
-    _check_budget(item, request)
+    _check(item, request)
     given = {
         name: value
         for search in (request, item)
@@ -104,17 +95,12 @@ def _ask(item: BatchItem, request: BatchRequest) -> JobRequest:
     if conv.direction != "wgrad":
         given.pop("split_k", None)  # So that one pin can go with a whole training log.
     retune = False if request.retune is None and "budget_s" not in given else request.retune
-    if item.for_spec and not item.budget_s:
-        given["budget_s"] = FOR_SPEC_SHARE * (request.budget_s or Options.budget_s)
     return JobRequest(conv, Options(**given), item.count, retune)
 
 
-def _check_strategy(search: Search) -> None:
-    if search.strategy is not None and search.strategy not in STRATEGIES:
-        raise InputError(f"strategy: {search.strategy!r} is unknown; use {', '.join(STRATEGIES)}")
-
-
-def _check_budget(search: Search, request: BatchRequest) -> None:
+def _check(search: Search, request: BatchRequest) -> None:
+    if search.strategy is not None:
+        strategy_named(search.strategy)
     if search.budget_s and request.total_budget_s:
         raise InputError("budget_s: give either that or `total_budget_s`")
 

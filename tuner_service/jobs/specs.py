@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from tuner_service.backends import make_spec
+from tuner_service.backends.stand_ins import stand_ins
 from tuner_service.compiler.spec import best_entries
 from tuner_service.errors import InputError
 from tuner_service.problem import Conv
-from tuner_service.records import Entry, Fault, Pins, Target
+from tuner_service.records import Entry, Pins, Target
 from tuner_service.schemas.requests import SpecRequest
 from tuner_service.schemas.winners import Accept, SpecView, WinnerView
 from tuner_service.store import batches, problems, targets, trials, winners
@@ -53,16 +54,22 @@ def build(database: Database, finder: Finder, request: SpecRequest) -> tuple[Spe
     guesses, warnings = finder.unmeasured(target, missing, request.accept, pins, faulty)
     # That the default won on another target says nothing of it here.
     covered = {*guesses, *(key for key, won in stale.items() if won.status == "tuned")}
-    exposed = [(given[key], fault) for key, fault in faulty.items() if key not in covered]
-    entries = _stand_ins(finder, target, exposed, pins)
+    exposed = {given[key]: fault for key, fault in faulty.items() if key not in covered}
+    if len(exposed) > MAX_STAND_INS:
+        raise InputError(
+            f"a spec takes at most {MAX_STAND_INS} problems that have no winner and a faulty "
+            f"default, and there are {len(exposed)}: tune them first"
+        )
+    with finder.compiler(needed=bool(exposed)):
+        standing = stand_ins(target, exposed).values()
+    entries = [entry for each in standing for entry in each.entries]
     entries += [entry for key in sorted(guesses) for entry in guesses[key].entries or ()]
     entries += [*_entries(stale.values()), *_entries(exact.values())]
     matches: dict[str, Accept] = dict.fromkeys(stale, "stale")
     matches |= {key: "nearest" if each.neighbour else "predicted" for key, each in guesses.items()}
     view = _view(target, entries, request, len(found) + len(guesses))
     view.unmeasured = matches
-    view.warnings = [f"{_fault(*each)}; an unmeasured candidate stands in" for each in exposed]
-    view.warnings += warnings
+    view.warnings = [each.warning for each in standing] + warnings
     return view, inexact
 
 
@@ -98,24 +105,3 @@ def _view(target: Target, entries: list[Entry], request: SpecRequest, count: int
         winners=count,
         entries=list(spec.entries) if request.entries else None,
     )
-
-
-def _stand_ins(
-    finder: Finder, target: Target, exposed: list[tuple[Conv, Fault]], pins: Pins
-) -> list[Entry]:
-    if len(exposed) > MAX_STAND_INS:
-        raise InputError(
-            f"a spec takes at most {MAX_STAND_INS} problems that have no winner and a faulty "
-            f"default, and there are {len(exposed)}: tune them first"
-        )
-    entries: list[Entry] = []
-    firsts = finder.predict(target, [(conv, fault.failed) for conv, fault in exposed], pins)
-    for each, candidate in zip(exposed, firsts, strict=True):
-        if not candidate:
-            raise InputError(f"{_fault(*each)}, and no candidate is left to stand in")
-        entries += candidate.entries
-    return entries
-
-
-def _fault(conv: Conv, fault: Fault) -> str:
-    return f"{conv.notation} has no winner, and IREE's default is faulty there ({fault.cause})"

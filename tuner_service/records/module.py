@@ -1,5 +1,5 @@
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .candidate import Candidate
 from .outcome import Trial, TrialStatus
@@ -37,8 +37,6 @@ class Module:
     function: str = "main"
     parameters: dict[str, int] = field(default_factory=dict)
     """The size in bytes of each parameter that the file loads, for any of its functions."""
-    default_config: dict[str, Any] = field(default_factory=dict)
-    """`Space.default_config`, if compiling the default revealed it."""
     launches: int = 1
     """The dispatches, fills and copies of one run."""
 

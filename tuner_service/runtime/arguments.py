@@ -15,16 +15,6 @@ from .cases import EPSILON, decode, encode
 TensorType = tuple[tuple[int, ...], str]
 
 
-def arguments(
-    rng: np.random.Generator, function: str, given: list[TensorType], inputs: list[Any]
-) -> list[Any]:
-    # Anything will do for an argument that is never read.
-    types = [(shape, dtype or "f32") for shape, dtype in given]
-    if odd := [dtype for _, dtype in types if dtype not in DTYPES]:
-        raise InputError(f"cannot pass an argument of {odd[0]} to {function}")
-    return inputs or [_made_up(rng, *each, "--input") for each in types]
-
-
 def parameter_index(
     rng: np.random.Generator,
     scope: str,
@@ -45,7 +35,9 @@ def parameter_index(
             continue
         if files:
             raise InputError(f"--parameters: no file has {name!r} in the scope {scope!r}")
-        values = _made_up(rng, shape, dtype, "--parameters")
+        if dtype not in DTYPES:
+            raise InputError(f"cannot make up {name!r} of {dtype}: give --parameters")
+        values = decode(random_array(rng, shape, DTYPES[dtype]))
         if dtype in EPSILON:
             # Sums keep their size from layer to layer, and a vector may hold variances.
             values = values / sqrt(prod(shape[1:])) if len(shape) > 1 else np.abs(values)
@@ -60,10 +52,3 @@ def random_array(rng: np.random.Generator, shape: Sequence[int], dtype: Any, row
         return np.asarray(rng.standard_normal(shape), kind)
     end = 256 if kind.kind != "b" and kind.itemsize == 1 else rows
     return np.asarray(rng.integers(0, end, shape)).astype(kind)
-
-
-def _made_up(rng: np.random.Generator, shape: tuple[int, ...], dtype: str, option: str) -> Any:
-    if min(shape, default=0) < 0 or dtype not in DTYPES:
-        sizes = ",".join(str(size) if size >= 0 else "?" for size in shape)
-        raise InputError(f"cannot make up {dtype}[{sizes}]: give {option}")
-    return decode(random_array(rng, shape, DTYPES[dtype]))

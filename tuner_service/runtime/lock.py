@@ -7,8 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
+
+from tuner_service.process import isolation
 
 from .drivers import Found
 
@@ -35,6 +38,12 @@ def claim(devices: Sequence[Found], while_waiting: Callable[[], None]) -> Iterat
             shutil.rmtree(stale, ignore_errors=True)
         scratch = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
         yield Path(stack.enter_context(scratch))
+
+
+def call_on(device: Found, function: str, *arguments: object, doing: str) -> Any:
+    """In a child, while no other process has the device."""
+    with claim([device], lambda: None):
+        return isolation.call(function, *arguments, doing=doing, environment=device.environment)
 
 
 def _name(device: Found) -> str:

@@ -11,10 +11,10 @@ import iree.runtime as rt
 import numpy as np
 
 from tuner_service.errors import TunerError
+from tuner_service.problem.arrays import DTYPES
 from tuner_service.records.module import Command
 
-from .arguments import TensorType, arguments, parameter_index
-from .cases import encode
+from .arguments import TensorType, parameter_index
 from .drivers import Found
 
 _TOOLS = Path(rt.__file__).parents[1] / "_runtime_libs"
@@ -27,23 +27,23 @@ def profile(
     found: Found,
     module: Path,
     function: str,
-    types: list[TensorType],
-    inputs: list[Any],
+    arguments: list[Any],
     parameters: dict[tuple[str, str], TensorType],
     files: list[tuple[str | None, Path]],
-    folder: Path,
 ) -> list[list[Command]]:
     """One call's submissions, each with its commands in order and their median times.
 
     Python's bindings cannot name a file for the recording, so IREE's own tool makes the calls.
     """
-    rng, recording = np.random.default_rng(0), folder / "recording"
+    rng, folder = np.random.default_rng(0), module.parent
+    recording = folder / "recording"
     flags = [f"--module={module}", f"--function={function}", f"--device={found.driver}"]
     flags.append(f"--task_topology_max_group_count={found.threads}")
-    values = arguments(rng, function, types, inputs)
-    for place, (value, (_, dtype)) in enumerate(zip(values, types, strict=True)):
-        encode(value, dtype or "f32").tofile(path := folder / f"input{place}.bin")
-        flags.append(f"--input={''.join(f'{n}x' for n in value.shape)}{dtype or 'f32'}=@{path}")
+    elements = {dtype: name.replace("u", "i") for name, dtype in DTYPES.items()}
+    for place, value in enumerate(arguments):
+        value.tofile(path := folder / f"input{place}.bin")
+        kind = "x".join([*map(str, value.shape), elements[value.dtype]])
+        flags.append(f"--input={kind}=@{path}")
     for place, scope in enumerate(dict(sorted(parameters))):
         path = folder / f"parameters{place}.irpa"
         parameter_index(rng, scope, parameters, files).create_archive_file(str(path))

@@ -13,8 +13,8 @@ from .winners import Accept
 
 MAX_PROBLEMS = 10_000
 MAX_PRIORITY = 1000
-FOR_SPEC_SHARE = 0.2
-"""Of the budget, for a model's ops that only a build with `tuner spec` has."""
+MAX_ADAPTED = 16
+"""The neighbours that one lookup fits to their problems."""
 MAX_TOTAL_BUDGET_S = MAX_PROBLEMS * MAX_BUDGET_S
 EXAMPLE = {
     "in_channels": 64,
@@ -71,7 +71,6 @@ class BatchItem(Search):
 
     problem: AnyProblem
     count: Whole = Field(default=1, ge=1, le=10**12)
-    for_spec: bool = Field(default=False, description="It gets a fifth of the batch's `budget_s`")
     key: str | None = Field(default=None, description="Ignored: `tuner problems --json` has it")
 
 

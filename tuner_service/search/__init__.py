@@ -10,10 +10,16 @@ from .strategy import RandomSearch, Strategy
 from .surrogate import SurrogateSearch
 from .table import nearest
 
-__all__ = ["STRATEGIES", "Strategy", "importance", "make_strategy", "nearest"]
+__all__ = ["STRATEGIES", "Strategy", "importance", "make_strategy", "nearest", "strategy_named"]
 
 STRATEGIES: dict[str, type[Strategy]] = {"surrogate": SurrogateSearch, "random": RandomSearch}
 """By name. The first is the default."""
+
+
+def strategy_named(name: str) -> type[Strategy]:
+    if name not in STRATEGIES:
+        raise InputError(f"strategy: {name!r:.80} is unknown; use {', '.join(STRATEGIES)}")
+    return STRATEGIES[name]
 
 
 def make_strategy(
@@ -25,6 +31,4 @@ def make_strategy(
     hints: Sequence[Knobs] = (),
 ) -> Strategy:
     """`ordered` says that the most promising points come first; `hints` won similar problems."""
-    if name not in STRATEGIES:
-        raise InputError(f"unknown strategy {name!r}: choose from {', '.join(STRATEGIES)}")
-    return STRATEGIES[name](points, seed=seed, ordered=ordered, hints=hints)
+    return strategy_named(name)(points, seed=seed, ordered=ordered, hints=hints)

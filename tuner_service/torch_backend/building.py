@@ -136,15 +136,12 @@ class Builder:
         return stored_for(self._target, [*convs], self._common["winograd"], Listener())
 
     def _tune(self, path: Path) -> bool:
-        from tuner_service.build.layers import planned_layers
         from tuner_service.build.tuning import tune_model
 
         started = time.monotonic()
         try:
-            # Given the file, it would also tune the ops that only a build of the user's own has.
-            layers = planned_layers(path, {}).items or path
             options = {"flags": self._of_target, "name": "torch.compile", **self._common}
-            tune_model(layers, total_budget=self._left, skip_invalid=True, **options)
+            tune_model(path, total_budget=self._left, skip_invalid=True, **options)
         except TunerError as error:
             _log.warning("not tuned: %s", error)
             return isinstance(error, InputError)  # Another try would end alike.

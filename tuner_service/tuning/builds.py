@@ -6,12 +6,12 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
-from tuner_service.backends import backend_of, make_spec
+from tuner_service.backends import make_spec
 from tuner_service.compiler.build import build_together, can_share
 from tuner_service.compiler.emit import emit_trial
 from tuner_service.compiler.invoke import CompileError
 from tuner_service.errors import TunerError
-from tuner_service.records import DEFAULT, Candidate, Module, Trial
+from tuner_service.records import Candidate, Module, Trial
 
 from .harness import Harness
 from .task import BuildRequest
@@ -91,8 +91,7 @@ def _mergeable(candidates: Candidates) -> Candidates:
 
 def _merged(harness: Harness, candidates: Candidates, deadline_s: float) -> Built:
     """Bisects a group that fails. What is missing from the result must be built alone."""
-    # Even a lone default is built this way, which also reveals its config.
-    if (len(candidates) < 2 and DEFAULT not in candidates.values()) or harness.is_past(deadline_s):
+    if len(candidates) < 2 or harness.is_past(deadline_s):
         return {}
     named = {f"layer{number}": request for number, request in enumerate(candidates)}
     target = harness.device.target
@@ -101,14 +100,11 @@ def _merged(harness: Harness, candidates: Candidates, deadline_s: float) -> Buil
             "".join(emit_trial(request.search.conv, name) for name, request in named.items()),
             make_spec(target, [entry for each in candidates.values() for entry in each.entries]),
             {name: candidates[request] for name, request in named.items()},
-            backend_of(target).describe,
             scratch=harness.scratch,
             timeout_s=sum(request.timeout_s for request in candidates),
             cancelled=partial(harness.is_past, deadline_s),
         )
     except CompileError:
-        if len(candidates) == 1:
-            return {}
         one, other = (dict(list(candidates.items())[half::2]) for half in (0, 1))
         return _merged(harness, one, deadline_s) | _merged(harness, other, deadline_s)
     sizes: dict[str, int] = {}

@@ -66,7 +66,7 @@ def run_race(
     # If both are launch-bound, either kernel may be the faster.
     settled = settled and not (bound and is_launch_bound(base_module, base.seconds, launch_s))
     candidate = module.candidate
-    default_config = baseline.module.default_config or evaluator.toolchain.space.default_config
+    default_config = evaluator.toolchain.space.default_config
     markers = tuple(entry.marker for entry in candidate.entries)
     elements, launch_us = prod(evaluator.conv.operands[2].shape), launch_s and launch_s * 1e6
     raced = (base_module, base), *ranked

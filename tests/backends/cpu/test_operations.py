@@ -7,7 +7,8 @@ from tests.backends.cpu import operation_cases as cases
 from tests.backends.cpu.widths import runnable
 from tests.compiler.running import machine
 from tuner_service.backends import backend_of, make_target
-from tuner_service.backends.cpu.operations import families_of
+from tuner_service.backends.cpu.host import Cpu
+from tuner_service.backends.cpu.operations import FAMILIES
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.inject import CALL
 from tuner_service.compiler.invoke import run_compiler
@@ -51,7 +52,10 @@ def cheapest(case, target):
 
 
 def at_random(case, target):
-    (family,) = (each for each in families_of(node_of(case), target) if each.points)
+    families = (
+        each(node_of(case), Cpu.of(target)) for each in FAMILIES if each.takes(node_of(case))
+    )
+    (family,) = (each for each in families if each.points)
     return family.emit(family.point(random.Random(case[2].size).choice(family.points[1:])))
 
 

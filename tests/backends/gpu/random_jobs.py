@@ -9,7 +9,8 @@ from pathlib import Path
 from unittest import mock
 
 from tests.backends.gpu.running import emulation, mismatches
-from tuner_service.backends import backend_of, make_target, spec_for
+from tests.support import spec_for
+from tuner_service.backends import backend_of, make_target
 from tuner_service.backends.devices import attach
 from tuner_service.backends.nvidia.space import FAMILIES
 from tuner_service.compiler.emit import emit
@@ -57,7 +58,7 @@ class _TopCompiler(Compiler):
 
 def run_job(arch, conv, count=10):
     """What became of it. `misses` is empty if all is well."""
-    trials, call = [], Runner.call
+    trials, call = [], Runner.run
 
     def patiently(runner, *arguments, timeout_s):
         return call(runner, *arguments, timeout_s=max(timeout_s, 600))
@@ -67,7 +68,7 @@ def run_job(arch, conv, count=10):
         # Each process has an emulated card of its own, so none waits for another.
         tempfile.TemporaryDirectory() as locks,
         mock.patch.dict(os.environ, environment | {"TUNER_LOCK_DIR": locks}),
-        mock.patch.object(Runner, "call", patiently),
+        mock.patch.object(Runner, "run", patiently),
         mock.patch.multiple(scheduler, _SHORT_RACE_S=0, _LONG_RACE_S=0),
     ):
         if arch not in _devices:

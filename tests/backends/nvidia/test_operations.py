@@ -11,7 +11,7 @@ from tests.backends.cpu import operation_cases as cases
 from tests.emulator.direct import run_kernel
 from tests.graph.interpreter import _result
 from tuner_service.backends.nvidia.kernels.chip import Chip
-from tuner_service.backends.nvidia.operations import families_of
+from tuner_service.backends.nvidia.operations import FAMILIES
 from tuner_service.graph import ops
 from tuner_service.graph.graph import DTYPES, Node, Rows, Value
 from tuner_service.problem import Step
@@ -78,7 +78,8 @@ def expected_of(op, shape, inputs):
 
 
 def run(node, arrays, sizes, choose, shift):
-    (family,) = (each for each in families_of(node, Chip("sm_80", 4)) if each.points)
+    families = (each(node, Chip("sm_80", 4)) for each in FAMILIES if each.takes(node))
+    (family,) = (each for each in families if each.points)
     kernel = family.emit(family.point(choose(family.points))).kernel
     moved = rf"\g<0>\nadd.s64 \1, \1, {shift};"
     text = re.sub(r"ld.param.u64 (%rd\d+), .*;", moved, kernel.text("kernel"))

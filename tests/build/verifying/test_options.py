@@ -11,6 +11,7 @@ from tuner_service import compile_model
 from tuner_service.backends.devices import attach
 from tuner_service.build.verifying.cases import cases_for
 from tuner_service.errors import InputError, TunerError
+from tuner_service.runtime.signature import TensorInfo
 
 HALF = Path(__file__).with_name("half_inside.onnx")
 EXTERNAL = Path(__file__).with_name("verify_external_parameters.mlir")
@@ -54,12 +55,14 @@ def test_parameters_are_made_up_and_no_speedup_is_claimed_without_a_winner(tmp_p
 
 
 def test_an_mlir_models_dynamic_sizes_get_values():
-    def shapes(functions):
-        return [([x.shape for x in case.inputs], case.tuned) for case in cases_for(functions, [])]
+    def shapes(dims, *given):
+        arguments = [TensorInfo("x", shape, np.dtype("f4")) for shape in given]
+        cases = cases_for({"f": arguments}, dims, [])
+        return [([x.shape for x in case.inputs], case.tuned) for case in cases]
 
-    free = shapes({"f": [((-1, 2, -1), "f32"), ((-1, -1), "i32")]})
+    free = shapes({}, ("batch", 2, "arg0:2"), ("batch", "arg1:1"))
     assert free == [([(1, 2, 32), (1, 32)], True), ([(3, 2, 37), (3, 37)], False)]
-    listed = shapes({f"f at sizes {n}": [((n, 2), "f32")] for n in (2, 4)})
+    listed = shapes({"batch": [2, 4]}, ("batch", 2))
     assert listed == [([(2, 2)], True), ([(4, 2)], True), ([(5, 2)], False)]
 
 

@@ -42,12 +42,12 @@ def with_fault(path, tensor, change):
 def inject(monkeypatch, tensor, change):
     """From now on the planner misreads that constant, in the model and in its probes."""
 
-    def misreading(function, *arguments, call=isolation.call, **options):
+    def misreading(child, function, *arguments, call=isolation.Child.call, **options):
         if function.endswith(":plan_file"):
             arguments = with_fault(arguments[0], tensor, change), *arguments[1:]
-        return call(function, *arguments, **options)
+        return call(child, function, *arguments, **options)
 
-    monkeypatch.setattr(isolation, "call", misreading)
+    monkeypatch.setattr(isolation.Child, "call", misreading)
 
 
 def files(folder, *arrays):

@@ -1,15 +1,14 @@
 """CPUs: generated kernels, and IREE's own pipelines beside them."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
 from tuner_service.problem import Conv
 from tuner_service.records import Knobs, Pins, Target
 
 from ..record import BackEnd, Space
-from .configs import describe
 from .device import devices, on_device
-from .host import CPU_NAMES, cpu_target
+from .host import CPU_NAMES, Cpu, cpu_target
 
 if TYPE_CHECKING:
     from tuner_service.graph.graph import Node
@@ -22,14 +21,15 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
 
 
 def _operation(node: "Node", target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
+    from tuner_service.codegen.calls import cheapest
     from tuner_service.graph.ops import Layer
 
     from .channels_last.space import refitted
-    from .operations import definitions
+    from .operations import FAMILIES
 
     if isinstance(node.op, Layer):
         return refitted(node, node.op, target, knobs, pins)
-    return definitions(node, target)
+    return cast(str | None, cheapest(FAMILIES, node, Cpu.of(target)))
 
 
 CPU = BackEnd(
@@ -44,7 +44,6 @@ CPU = BackEnd(
     generator=3,
     operation=_operation,
     takes_any_size=lambda target: True,
-    describe=lambda dispatch: describe(dispatch.default_lowering, dispatch.default_translation),
     pools_memory=lambda target: target.threads != 1,
     on_device=on_device,
 )

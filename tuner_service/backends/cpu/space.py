@@ -47,7 +47,8 @@ class CpuSpace:
 
     @cached_property
     def default_config(self) -> dict[str, Any]:
-        if not self._main:
+        """A fused layer's default is several dispatches, and not worth a compile to describe."""
+        if self._channels_last.suffices or not self._main:
             return DEFAULT.config
         return describe(self._main.default_lowering, self._main.default_translation)
 

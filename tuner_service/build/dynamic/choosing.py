@@ -9,14 +9,9 @@ from dataclasses import dataclass
 from tuner_service.compiler.text import Writer, commas, quoted
 
 GENERAL = "tuner.general"
-"""Marks a function for all unlisted sizes."""
-ENTRY = "tuner.entry"
-"""On the function for a listed size, names the entry point that calls it."""
-AT = " at sizes "
-"""Between an entry point's name and its arguments' shapes, where each is verified by itself."""
+"""Marks a function for all unlisted sizes, with the name of its entry point."""
 VIEW = "!hal.buffer_view"
 Sizes = Mapping[str, int]
-TensorType = tuple[tuple[int, ...], str]
 
 
 @dataclass(frozen=True)
@@ -30,14 +25,6 @@ class Choices:
 def symbol_at(argument: int, axis: int) -> str:
     """MLIR has no names for dynamic sizes."""
     return f"arg{argument}:{axis}" if axis else "batch"
-
-
-def at_sizes(name: str, types: list[TensorType]) -> dict[str, list[TensorType]]:
-    """The arguments of an entry point at one of its listed sizes, and at any."""
-    return {
-        f"{name}{AT}{commas(list(shape) for shape, _ in types)}": types,
-        name: [((-1,) * len(shape), dtype) for shape, dtype in types],
-    }
 
 
 def function_for(name: str, place: int) -> str:

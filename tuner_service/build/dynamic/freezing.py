@@ -7,7 +7,7 @@ from typing import Any
 from iree.compiler import ir
 
 from tuner_service.compiler.reading import walk
-from tuner_service.importers.sizes import Dims, combinations, listed
+from tuner_service.importers.sizes import Dims, combinations, fixed_sizes, listed
 
 from .choosing import Choices, Sizes, function_for, symbol_at
 from .joining import add_entry_point, entry_points, hide, name_of, save
@@ -29,7 +29,7 @@ def _for_sizes(module: Any, entry: Any, lists: Mapping[str, list[int]]) -> list[
     for argument, op in _imports(twins[-1]):
         for axis in _dynamic(op):
             places.setdefault(symbol_at(argument, axis), []).append((argument, axis))
-    fixed = {symbol: sizes[0] for symbol, sizes in lists.items() if len(sizes) == 1}
+    fixed = fixed_sizes(lists)
     several = {symbol: lists[symbol] for symbol in places if symbol in lists.keys() - fixed}
     if not several:
         _freeze(twins[-1], fixed)
@@ -40,7 +40,7 @@ def _for_sizes(module: Any, entry: Any, lists: Mapping[str, list[int]]) -> list[
         for op in copies:
             renamed = function_for(name_of(op), place)
             ir.SymbolTable.replace_all_symbol_uses(name_of(op), renamed, copies[0])
-            hide(op, renamed, name if sizes else None)
+            hide(op, renamed, None if sizes else name)
         _freeze(copies[-1], {**fixed, **sizes})
     add_entry_point(module, name, entry, choices)
     for op in twins:

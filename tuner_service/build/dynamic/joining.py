@@ -12,7 +12,7 @@ from iree.compiler import ir
 from tuner_service.compiler.reading import attribute, walk
 from tuner_service.runtime.manifest import RESULTS
 
-from .choosing import ENTRY, GENERAL, VIEW, Choices, EntryPoint, function_for
+from .choosing import GENERAL, VIEW, Choices, EntryPoint, function_for
 
 
 def join(modules: Sequence[Path], target: Path, choices: Choices) -> None:
@@ -31,7 +31,7 @@ def join(modules: Sequence[Path], target: Path, choices: Choices) -> None:
                     continue
                 renamed = function_for(name_of(op), place)
                 ir.SymbolTable.replace_all_symbol_uses(name_of(op), renamed, module.operation)
-                hide(op, renamed, name if place < len(choices.sizes) else None)
+                hide(op, renamed, None if place < len(choices.sizes) else name)
         for op in (op for module in others for op in list(module.body.operations)):
             whole.body.append(op)
         add_entry_point(whole, name, entry, choices)
@@ -55,12 +55,10 @@ def name_of(op: Any) -> str:
 
 
 def hide(op: Any, name: str, entry: str | None) -> None:
-    """Without an entry point it belongs to the function for all other sizes."""
-    if op.name == "util.func" and not entry:
-        op.attributes[GENERAL] = ir.UnitAttr.get()
+    """With an entry point, it belongs to that one's function for all unlisted sizes."""
+    if op.name == "util.func" and entry:
+        op.attributes[GENERAL] = ir.StringAttr.get(entry)
     if op.name == "util.func" and attribute(op, "iree.abi.stub") is not None:
-        if entry:
-            op.attributes[ENTRY] = ir.StringAttr.get(entry)
         _hide_absent_fences(op)
         # Or there would be a copy of it for each call.
         op.attributes["inlining_policy"] = ir.Attribute.parse("#util.inline.never")

@@ -24,13 +24,11 @@ _OLDEST_OPSET = 17
 """IREE has no lowering for many ops of earlier ones."""
 
 
-def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) -> list[str]:
-    """Returns the symbolic sizes that stay dynamic.
-
-    Without `weights` it only serves to find the convolutions: large external data becomes
+def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) -> None:
+    """Without `weights` it only serves to find the convolutions: large external data becomes
     arguments, and a model that we would refuse is imported as it is, for a build of the user's own.
     """
-    model, symbols = load(source, dims)
+    model = load(source, dims)
     if not weights:
         _external_to_arguments(model.graph)
     try:
@@ -51,7 +49,6 @@ def convert(source: Path, target: Path, dims: Mapping[str, int], weights: bool) 
         raise InputError(f"{source}: IREE cannot import it: {cause}") from None
     with target.open("wb") as file:
         module.write_bytecode(file)
-    return sorted(symbols)
 
 
 def _as_it_is(model: onnx.ModelProto) -> onnx.ModelProto:

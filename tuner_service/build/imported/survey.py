@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any
 
+import numpy as np
 from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
@@ -17,12 +18,14 @@ from tuner_service.compiler.root import Root
 from tuner_service.errors import InputError
 from tuner_service.importers.geometry import Fields, axes, fit_right_pad
 from tuner_service.problem import Conv, shapes
+from tuner_service.problem.arrays import DTYPES
 from tuner_service.problem.keys import simplest
 from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Adapter
+from tuner_service.runtime.signature import TensorInfo
 from tuner_service.text import printable
 
-from ..dynamic.choosing import ENTRY, GENERAL, TensorType, at_sizes, symbol_at
+from ..dynamic.choosing import GENERAL, VIEW, symbol_at
 from .linalg_ops import (
     fields_of,
     flops_of,
@@ -73,8 +76,8 @@ class Survey:
     layers: list[ModelOp]
     unsupported: list[str]
     """Convolutions that no problem describes, each with the reason."""
-    functions: dict[str, list[TensorType]]
-    """The arguments of each entry point. One that is never read has no type."""
+    functions: dict[str, list[TensorInfo]]
+    """The arguments of each entry point."""
     dynamic: list[str] = field(default_factory=list)
     """The names of those whose sizes are known only as they run."""
     unbound: list[str] = field(default_factory=list)
@@ -113,7 +116,7 @@ def survey(preprocessed: str) -> Survey:
     module = parse(preprocessed)
     found = Survey([], [], {}, quantizes=any(map(_converts, walk(module.operation))))
     tops = [op.operation for op in module.body.operations if GENERAL not in op.attributes]
-    for function in (op for op in tops if op.name == "util.func"):
+    for function in (op.operation for op in module.body if op.operation.name == "util.func"):
         _add_function(found, function)
     for op in walk(module.operation):
         _add_contents(found, op)
@@ -158,27 +161,26 @@ def _shape(tensor: Any) -> tuple[int, ...]:
 
 
 def _add_function(found: Survey, function: Any) -> None:
-    types, name = _arguments(function), function.attributes["sym_name"].value
-    if not any(dtype for _, dtype in types):
-        return
-    if ENTRY in function.attributes:
-        found.functions.update(at_sizes(function.attributes[ENTRY].value, types))
-    else:
-        found.functions[name.removesuffix("$async")] = types
-    axes = (
-        (i, axis) for i, (shape, _) in enumerate(types) for axis, n in enumerate(shape) if n < 0
-    )
-    found.unbound[:] = dict.fromkeys([*found.unbound, *starmap(symbol_at, axes)])
-
-
-def _arguments(function: Any) -> list[TensorType]:
-    def imported(view: Any) -> TensorType:
-        users = (use.owner.operation for use in view.uses)
-        types = [op.results[0].type for op in users if op.name == "hal.tensor.import"]
-        return (_shape(types[0]), str(types[0].element_type)) if types else ((), "")
-
     given = (each for block in list(function.regions[0].blocks)[:1] for each in block.arguments)
-    return [imported(each) for each in given if str(each.type) == "!hal.buffer_view"]
+    arguments = list(starmap(_argument, enumerate(x for x in given if str(x.type) == VIEW)))
+    if all(each.shape is None for each in arguments):
+        return
+    if general := attribute(function, GENERAL):
+        found.functions[general.value] = arguments
+        return
+    if getattr(attribute(function, "sym_visibility"), "value", "public") == "public":
+        found.functions[function.attributes["sym_name"].value.removesuffix("$async")] = arguments
+    sizes = (size for each in arguments for size in each.shape or () if isinstance(size, str))
+    found.unbound[:] = dict.fromkeys([*found.unbound, *sizes])
+
+
+def _argument(place: int, view: Any) -> TensorInfo:
+    """One that is never read has no shape, and may be anything."""
+    for op in (use.owner for use in view.uses if use.owner.operation.name == "hal.tensor.import"):
+        shape, dtype = _tensor(op.results[0].type)
+        sizes = (symbol_at(place, axis) if size < 0 else size for axis, size in enumerate(shape))
+        return TensorInfo(f"arg{place}", tuple(sizes), DTYPES.get(dtype, np.dtype(object)))
+    return TensorInfo(f"arg{place}", None, DTYPES["f32"])
 
 
 def _is_dispatched(op: Any) -> bool:

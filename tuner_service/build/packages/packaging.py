@@ -11,7 +11,7 @@ from tuner_service.graph.regions.region import Region
 from tuner_service.process import isolation
 from tuner_service.records import Target
 from tuner_service.runtime import onnx_runtime
-from tuner_service.runtime.lock import claim
+from tuner_service.runtime.lock import call_on
 from tuner_service.runtime.package import Package, Part
 
 from ..building import choose_target
@@ -19,7 +19,7 @@ from ..model import Model, kind_of
 from ..modules import compile_module
 from ..options import BuildOptions
 from ..report import Compiled, RegionReport
-from ..signatures import onnx_file_signature
+from ..signatures import KEEP_F64
 from ..verifying.cases import Case, Expected
 from ..verifying.comparing import onnx_runtimes_outputs
 from .cutting import model_of, regions_of
@@ -94,7 +94,7 @@ class _Packager:
         return compile_module(region, options, self.target, self.device, expected)
 
     def _package(self, parts: Sequence[Part]) -> Package:
-        signature = onnx_file_signature(self.model.path, self.model.dims)
+        (signature,) = self.model.manifest(self.target, [KEEP_F64]).functions.values()
         return Package(signature, self.target.threads, parts)
 
     def _cases(self) -> Sequence[Case]:
@@ -118,13 +118,9 @@ class _Packager:
             self.model.listener.note(f"The regions are timed on random input{sizes}; see --input")
         (path := self.model.scratch / "package").write_bytes(package)
         inputs = dict(zip(names, case.inputs, strict=True))
-        with claim([found := self.device.found], lambda: None):
-            return self._in_child("region_times", path, found.uri, inputs)
+        found, function = self.device.found, f"{__package__}.running:region_times"
+        return call_on(found, function, path, found.uri, inputs, doing="timing the regions")
 
     def _in_child(self, function: str, *arguments: object) -> Any:
-        return isolation.call(
-            f"{__package__}.running:{function}",
-            *arguments,
-            doing=f"running the regions of {self.model.path}",
-            environment=self.device.found.environment if self.device else {},
-        )
+        name, doing = f"{__package__}.running:{function}", f"running {self.model.path}"
+        return isolation.call(name, *arguments, doing=doing)

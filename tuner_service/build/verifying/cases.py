@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count
 
 import numpy as np
 
 from tuner_service.compiler.text import commas
+from tuner_service.errors import InputError
 from tuner_service.importers.sizes import Dims, combinations, listed
-from tuner_service.runtime.arguments import arguments
+from tuner_service.runtime.arguments import random_array
+from tuner_service.runtime.signature import Signature, TensorInfo
 
-from ..dynamic.choosing import AT, TensorType, symbol_at
-from ..options import Functions
 from .closeness import Array
 
 Sizes = Mapping[str, int]
-Shape = Sequence[int | str]
+Arguments = Sequence[TensorInfo]
+"""Each dynamic size has the name that `--dim` gives it."""
+Functions = Mapping[str, Arguments]
 
 _BATCHES = (1, 3)
 _LENGTHS = ((32, 64, 128, 224, 256, 1024, 8, 1), (37, 48, 96, 160, 288, 1536, 5, 2))
@@ -25,17 +27,21 @@ _LENGTHS = ((32, 64, 128, 224, 256, 1024, 8, 1), (37, 48, 96, 160, 288, 1536, 5,
 @dataclass(frozen=True)
 class Case:
     function: str
-    types: Sequence[str]
-    inputs: Sequence[Array]
+    arguments: Sequence[Array]
     sizes: Sizes = field(default_factory=dict)
     """The values that were chosen for dynamic sizes."""
     tuned: bool = True
     """Whether winners can be for these sizes, so that a race says something."""
 
     @property
+    def inputs(self) -> list[Array]:
+        """With bf16 as f32, which NumPy and ONNX Runtime can compute in."""
+        return [x.astype(np.float32) if x.dtype == "bfloat16" else x for x in self.arguments]
+
+    @property
     def title(self) -> str:
-        shapes = commas(list(each.shape) for each in self.inputs)
-        return f"{self.function}{AT}{shapes}" if self.sizes else self.function
+        shapes = commas(list(each.shape) for each in self.arguments)
+        return f"{self.function} at sizes {shapes}" if self.sizes else self.function
 
 
 @dataclass(frozen=True)
@@ -49,61 +55,67 @@ class Expected:
     quantized: bool
 
 
-def cases_for(functions: Functions, inputs: Sequence[Array]) -> list[Case]:
-    """Of an MLIR model. `functions` are those that the inputs fit."""
-    rng, cases = np.random.default_rng(0), []
-    for name, titles in groupby(functions, lambda title: title.partition(AT)[0]):
-        variants = [functions[title] for title in titles]
-        dtypes = [dtype or "f32" for _, dtype in variants[0]]
-        signature, lists = _symbolic(variants)
-        for sizes, tuned in [({}, True)] if inputs else _equal_lengths(signature, lists):
-            shapes = (concrete(shape, sizes) for shape in signature)
-            arrays = arguments(rng, name, list(zip(shapes, dtypes, strict=True)), [*inputs])
-            pairs = zip(arrays, dtypes, strict=True)
-            held = [array.astype(np.float16) if dtype == "f16" else array for array, dtype in pairs]
-            cases.append(Case(name, dtypes, held, sizes, tuned))
+def cases_for(functions: Functions, dims: Dims, inputs: Sequence[Array]) -> Iterator[Case]:
+    """Nothing is run to choose them, so lengths are equal: MLIR does not say which must agree."""
+    yield from given_cases(functions, inputs) if inputs else ()
+    for name, arguments in functions.items() if not inputs else ():
+        lengths = [size for size, axis in _axes(arguments).items() if axis and size not in dims]
+        for choices, tuned in sizes_to_try(arguments, dims):
+            sizes = next(each for each in choices if len({each[size] for size in lengths}) < 2)
+            yield Case(name, made_up(arguments, sizes), sizes, tuned)
+
+
+def given_cases(functions: Functions, inputs: Sequence[Array]) -> list[Case]:
+    """Of the functions that the inputs fit."""
+    cases, causes = [], []
+    for name, arguments in functions.items():
+        signature = Signature(tuple(arguments), ())
+        try:
+            signature.check(arrays := list(map(_held, signature.ordered(inputs, {}), arguments)))
+            cases.append(Case(name, arrays))
+        except InputError as error:
+            causes.append(f"{name}: {error}")
+    if not cases:
+        raise InputError(f"--input: {'; '.join(causes) or 'the model takes none'}")
     return cases
 
 
-def _symbolic(variants: Sequence[Sequence[TensorType]]) -> tuple[list[Shape], Dims]:
-    """The arguments' shapes with names for what varies, and the listed values of those."""
-    signature: list[Shape] = []
-    lists = {}
-    for argument, types in enumerate(zip(*variants, strict=True)):
-        shape: list[int | str] = []
-        for axis, sizes in enumerate(zip(*(each for each, _ in types), strict=True)):
-            if len(set(sizes)) > 1:
-                lists[symbol_at(argument, axis)] = sizes
-            fixed = len(set(sizes)) == 1 and sizes[0] >= 0
-            shape.append(sizes[0] if fixed else symbol_at(argument, axis))
-        signature.append(shape)
-    return signature, lists
+def made_up(arguments: Arguments, sizes: Sizes, rows: Mapping[str, int] = {}) -> list[Array]:
+    """`rows` are those of the tables that arguments look up. Other indices are 0 or 1."""
+    rng = np.random.default_rng(0)
+    return [
+        _held(random_array(rng, concrete(x, sizes), x.dtype, rows.get(x.name, 2)), x)
+        for x in arguments
+    ]
 
 
-def _equal_lengths(signature: Sequence[Shape], lists: Dims) -> Iterator[tuple[Sizes, bool]]:
-    """MLIR does not say which sizes of two arguments must agree."""
-    axes = dynamic_axes(signature)
-    lengths = [name for name, axis in axes.items() if axis and name not in lists]
-    for choices, tuned in sizes_to_try(axes, lists):
-        yield next(each for each in choices if len({each[name] for name in lengths}) < 2), tuned
+def concrete(argument: TensorInfo, sizes: Sizes) -> list[int]:
+    return [size if isinstance(size, int) else sizes[str(size)] for size in argument.shape or ()]
 
 
-def dynamic_axes(shapes: Iterable[Shape]) -> dict[str, int]:
+def _held(values: Array, argument: TensorInfo) -> Array:
+    """Rounded to the argument's type. MLIR's integers have no sign."""
+    if argument.dtype.kind not in "fiub" and argument.dtype != "bfloat16":
+        raise InputError(f"cannot pass {argument.name!r:.100}: it is no tensor of real numbers")
+    with np.errstate(all="ignore"):
+        held = values.astype(argument.dtype)
+    if held.dtype.kind in "iub" and not np.array_equal(held.astype(values.dtype), values):
+        raise InputError(f"the values for {argument.name!r:.100} do not fit its type {held.dtype}")
+    return held
+
+
+def _axes(arguments: Iterable[TensorInfo]) -> dict[str, int]:
     """The first axis that each dynamic size stands on."""
     axes: dict[str, int] = {}
-    for shape in shapes:
-        for axis, size in enumerate(shape):
-            if isinstance(size, str):
-                axes.setdefault(size, axis)
+    for axis, size in (each for x in arguments for each in enumerate(x.shape or ())):
+        if isinstance(size, str):
+            axes.setdefault(size, axis)
     return axes
 
 
-def concrete(shape: Shape, sizes: Sizes) -> tuple[int, ...]:
-    return tuple(sizes.get(size, -1) if isinstance(size, str) else size for size in shape)
-
-
-def sizes_to_try(axes: Sizes, dims: Dims) -> Iterator[tuple[list[Sizes], bool]]:
+def sizes_to_try(arguments: Arguments, dims: Dims) -> Iterator[tuple[list[Sizes], bool]]:
     """For each case, its sizes in order of preference, and whether they can be tuned."""
+    axes = _axes(arguments)
     lists = {name: sizes for name, sizes in listed(dims).items() if name in axes}
     free = [name for name in axes if name not in lists]
     for sizes in combinations(lists):

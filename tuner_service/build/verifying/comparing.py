@@ -13,11 +13,10 @@ from tuner_service.backends.devices import Device, attach
 from tuner_service.errors import InputError, TunerError
 from tuner_service.process import isolation
 from tuner_service.runtime import onnx_runtime
-from tuner_service.runtime.lock import claim
+from tuner_service.runtime.lock import call_on
 
 from ..applying import build_untuned
 from ..building import Built
-from ..dynamic.choosing import AT
 from ..flags import UserFlags
 from ..model import Model
 from ..report import Comparison
@@ -52,8 +51,7 @@ class _Verifier:
 
     def against_onnx_runtime(self, expected: Expected) -> list[Comparison]:
         """It ends at the first case that fails."""
-        symbols = {name.partition(AT)[0] for name in self.built.functions}
-        cases = [replace(case, function=name) for name in symbols for case in expected.cases]
+        cases = expected.cases
         self._announce(cases)
         probe = Probe(self.built, self.device)
         given, results = self.built.options.tolerance, []
@@ -101,7 +99,7 @@ class _Verifier:
             names = list(map(str, range(len(right))))
             off = self._gap(case, names, right, got)
             if off.size > tolerance and check.tolerance is None:
-                others = [replace(case, inputs=inputs) for inputs in nudged(case.inputs)]
+                others = [replace(case, arguments=each) for each in nudged(case.arguments)]
                 moved = self._run("outputs", host, reference, others)
                 slacks = [spread(each, (run[i] for run in moved)) for i, each in enumerate(right)]
                 off = self._gap(case, names, right, got, slacks)
@@ -112,7 +110,9 @@ class _Verifier:
 
     def _accepted(self, host: Device, reference: Path) -> tuple[list[Case], list[list[Array]]]:
         """The cases that the reference runs, and its outputs. A model need not take every size."""
-        cases = cases_for(self.built.functions, self.built.options.inputs)
+        cases = list(
+            cases_for(self.built.functions, self.built.model.dims, self.built.options.inputs)
+        )
         if len(tuned := [case for case in cases if case.tuned]) < len(cases):
             with suppress(TunerError):
                 return cases, self._run("outputs", host, reference, cases)
@@ -172,7 +172,7 @@ class _Verifier:
             return results
         times = iter(races)
         return [
-            result.with_race(*next(times)) if case.tuned else result
+            replace(result, **next(times)) if case.tuned else result
             for case, result in zip(cases, results, strict=True)
         ]
 
@@ -190,10 +190,6 @@ class _Verifier:
         self, function: str, device: Device, module: Path, cases: Sequence[Case], *more: Path
     ) -> Any:
         parameters = self.built.survey.parameters, self.built.options.parameters
-        with claim([device.found], lambda: None):
-            return isolation.call(
-                f"{__package__}.running:{function}",
-                *(module, *more, cases, device.found, *parameters),
-                doing="--verify: running the model",
-                environment=device.found.environment,
-            )
+        arguments = module, *more, cases, device.found, *parameters
+        name = f"{__package__}.running:{function}"
+        return call_on(device.found, name, *arguments, doing="--verify: running the model")

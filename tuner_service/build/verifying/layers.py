@@ -74,7 +74,7 @@ def compare(
 ) -> tuple[list[Segment], Gap]:
     """The steps up to the first that departs, and the probe's distance from the build's outputs."""
     reference, probed, steps = Reference(path), Site(found).run(probe, case), []
-    given = dict(zip((value.name for value in reference.arguments), case.inputs, strict=True))
+    given = dict(zip((x.name for x in arguments(reference.model.graph)), case.inputs, strict=True))
     for step in steps_of(reference, given, dict(zip(names, probed, strict=True)), tolerance):
         steps.append(step)
         if step.gap.size > tolerance:

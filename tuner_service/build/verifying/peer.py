@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner_service.errors import InputError
 from tuner_service.runtime.onnx_runtime import Session
 
-from .closeness import Array, error_of, tolerance_for
+from .closeness import Array, error_of
 
 _LEAST_TOLERANCE = 1e-3
 _RANDOM = "Random", "Bernoulli", "Multinomial"
@@ -50,11 +50,9 @@ class Peer:
         return self._session.run(self._inputs)
 
     def agreement(self, results: Mapping[str, Array]) -> Agreement:
-        from onnx import TensorProto
-
         from tuner_service.importers.onnx.shapes import graphs
 
-        from .reference import element_types, is_quantizer, load
+        from .reference import is_quantizer, load, tolerance_of
 
         if len(results) != len(self._expected):
             counts = f"{len(self._expected)} results, and the module {len(results)}"
@@ -62,11 +60,10 @@ class Peer:
         names = results if results.keys() == self._expected.keys() else self._expected
         pairs = zip(names, results.values(), strict=True)
         error, worst = max((error_of(self._expected[name], got), name) for name, got in pairs)
-        model, halves = load(self._path), {TensorProto.FLOAT16: "f16", TensorProto.BFLOAT16: "bf16"}
-        limit = tolerance_for(halves[kind] for kind in halves.keys() & element_types(model))
+        model = load(self._path)
         nodes, excuse = [node for graph in graphs(model.graph) for node in graph.node], ""
         if any(node.op_type.startswith(_RANDOM) for node in nodes):
             excuse = "the model draws random numbers"
         elif any(map(is_quantizer, nodes)):
             excuse = "a quantized model amplifies rounding: `tuner compile --verify` judges it"
-        return Agreement(error, worst, max(limit, _LEAST_TOLERANCE), excuse)
+        return Agreement(error, worst, max(tolerance_of(model), _LEAST_TOLERANCE), excuse)

@@ -8,7 +8,8 @@ from pathlib import Path
 from tuner_service.backends.devices import Device
 from tuner_service.errors import TunerError
 from tuner_service.process import isolation
-from tuner_service.runtime.lock import claim
+from tuner_service.runtime.lock import call_on
+from tuner_service.text import first_of
 
 from ..building import Built, build
 from ..model import open_model
@@ -66,21 +67,10 @@ class Probe:
         """Up to the first that departs. And how far the probe's outputs are from the build's."""
         if inside not in self._probes:
             self._probes[inside] = self._build(inside)
-        with claim([self.device.found], lambda: None):
-            found: tuple[list[Segment], Gap] = isolation.call(
-                f"{_CHILD}:compare",
-                *(
-                    self.built.model.path,
-                    self.device.found,
-                    *self._probes[inside],
-                    case,
-                    outputs,
-                    limit,
-                ),
-                doing="running it",
-                environment=self.device.found.environment,
-            )
-        return found
+        device, probe = self.device.found, self._probes[inside]
+        arguments = self.built.model.path, device, *probe, case, outputs, limit
+        steps, drift = call_on(device, f"{_CHILD}:compare", *arguments, doing="running it")
+        return steps, drift
 
     def _build(self, inside: tuple[str, ...]) -> tuple[Path, list[str]]:
         """The module and the names of its outputs."""
@@ -102,8 +92,7 @@ def _refused(whole: Comparison, cause: str) -> Comparison:
 
 
 def _first(step: Segment, off: Gap) -> str:
-    listed = ", ".join(step.nodes[:_MOST_NAMED])
+    listed = first_of(step.nodes, _MOST_NAMED)
     if len(step.nodes) == 1:
         return f"the first node that departs is {listed}: its result {off.where}"
-    more = f" and {len(step.nodes) - _MOST_NAMED} more" * (len(step.nodes) > _MOST_NAMED)
-    return f"the first nodes that depart, together, are {listed}{more}: their result {off.where}"
+    return f"the first nodes that depart, together, are {listed}: their result {off.where}"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -12,11 +11,11 @@ import onnx.inliner
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from tuner_service.errors import InputError
-from tuner_service.importers.onnx.shapes import arguments, graphs, subgraphs
+from tuner_service.importers.onnx.shapes import graphs, subgraphs
 from tuner_service.runtime.onnx_runtime import Session
 
 from .amendments import ADDED, amend
-from .closeness import Array
+from .closeness import Array, tolerance_for
 
 Function = Callable[[Mapping[str, Array]], list[Array]]
 
@@ -69,9 +68,7 @@ def nodes_between(
 class Reference:
     def __init__(self, path: Path) -> None:
         self.model, self._folder = load(path), path.absolute().parent
-        self.element_types = element_types(self.model)
-        self.arguments = [deepcopy(value) for value in arguments(self.model.graph)]
-        """With the types that the model gives them."""
+        self.tolerance = tolerance_of(self.model)
         amend(self.model, self._folder)
 
     def function(self, given: Mapping[str, np.dtype], wanted: Sequence[str]) -> Function:
@@ -110,12 +107,12 @@ def _run(session: Session, wanted: list[str], tensors: Mapping[str, Array]) -> l
     return results
 
 
-def element_types(model: ModelProto) -> set[int]:
-    """Of its arguments, its weights and its casts."""
-    found = set()
+def tolerance_of(model: ModelProto) -> float:
+    """By the types of its arguments, its weights and its casts."""
+    found, halves = set(), {TensorProto.FLOAT16: "f16", TensorProto.BFLOAT16: "bf16"}
     for graph in graphs(model.graph):
         found |= {value.type.tensor_type.elem_type for value in graph.input}
         found |= {tensor.data_type for tensor in graph.initializer}
         casts = (node for node in graph.node if node.op_type == "Cast")
         found |= {each.i for node in casts for each in node.attribute if each.name == "to"}
-    return found - {TensorProto.UNDEFINED}
+    return tolerance_for(halves[kind] for kind in halves.keys() & found)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tuner_service.records import Timing
 from tuner_service.runtime.arguments import TensorType, parameter_index
 from tuner_service.runtime.drivers import Found
 from tuner_service.runtime.estimate import is_settled
@@ -36,7 +35,7 @@ class Site:
 
     def bound(self, module: Path, case: Case) -> Program:
         program = self._machine.load(module.read_bytes(), case.function, self._providers)
-        program.bind(list(map(self._machine.upload, case.inputs, case.types)))
+        program.bind(list(map(self._machine.argument, case.arguments)))
         return program
 
     def run(self, module: Path, case: Case) -> list[Array]:
@@ -48,12 +47,11 @@ def outputs(module: Path, cases: Sequence[Case], *where: Any) -> list[list[Array
     return [site.run(module, case) for case in cases]
 
 
-def races(
-    untuned: Path, tuned: Path, cases: Sequence[Case], *where: Any
-) -> list[tuple[Timing, Timing, bool]]:
+def races(untuned: Path, tuned: Path, cases: Sequence[Case], *where: Any) -> list[dict[str, Any]]:
     site, results = Site(*where), []
     for case in cases:
         field = [Contestant(site.bound(module, case).sample) for module in (untuned, tuned)]
         before, after = race(field, _RACE_S)
-        results.append((before.timing(), after.timing(), is_settled(before, after)))
+        times = {"untuned": before.timing(), "tuned": after.timing()}
+        results.append(times | {"settled": is_settled(before, after)})
     return results

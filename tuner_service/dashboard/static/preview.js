@@ -22,10 +22,10 @@ export const inFormTerms = (message) =>
     .replace(/give ((?: ?--dim .+?=SIZE)+)/, (_, all) => `enter ${all.replaceAll("--dim ", "")} under Symbolic sizes`)
     .replace(/--dim(?=[ :])/, "Symbolic sizes");
 
-function problemCells({ problem: p, count, for_spec }) {
+function problemCells({ problem: p, count }) {
   const [left, right] = [p.pad_left.join("×"), p.pad_right.join("×")];
   return [
-    `${p.name ?? ""}${for_spec ? " (unfused, for tuner spec)" : ""}`,
+    p.name ?? "",
     count,
     p.direction,
     p.dtype,

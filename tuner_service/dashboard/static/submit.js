@@ -32,9 +32,7 @@ function obstacle() {
 function estimate() {
   const invalid = field("terms").querySelector("input:invalid");
   if (invalid) return `${invalid.labels[0].textContent.trim()}: ${invalid.validationMessage}`;
-  const shares = read.problems.map((each) => (each.for_spec ? field("submit").dataset.share : 1));
-  const budgets = shares.reduce((sum, share) => sum + Number(share), 0);
-  const seconds = budgets * (field("budget").value || field("budget").placeholder);
+  const seconds = read.problems.length * (field("budget").value || field("budget").placeholder);
   const time = seconds < 120 ? `${Math.ceil(seconds)} s` : `${Math.ceil(seconds / 60)} min`;
   return `${plural(read.problems.length, "problem")}: up to about ${time} on one worker.`;
 }

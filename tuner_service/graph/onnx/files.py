@@ -1,6 +1,5 @@
 """An ONNX file's model and its weights."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import prod
@@ -20,8 +19,8 @@ from .opsets import OLDEST
 from .tensors import SMALL, Array
 
 
-def load(path: Path, dims: Mapping[str, int]) -> tuple[ModelProto, set[str]]:
-    """Without its external data. Also the names of the sizes that stay dynamic."""
+def load(path: Path, dims: Mapping[str, int]) -> ModelProto:
+    """Without its external data."""
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:  # ONNX's native code raises errors of many unrelated classes.
@@ -33,10 +32,10 @@ def load(path: Path, dims: Mapping[str, int]) -> tuple[ModelProto, set[str]]:
         for dim in value.type.tensor_type.shape.dim
         if dim.dim_value <= 0 and dim.dim_param in ("", "?")
     ]
-    symbols = shapes.bind(model, dims) - set(dims)
+    shapes.bind(model, dims)
     for dim in unnamed:  # `--dim` has a name for them, but they need not be equal.
         dim.ClearField("dim_param")
-    return model, symbols
+    return model
 
 
 def standard(model: ModelProto) -> ModelProto:
@@ -70,13 +69,3 @@ def array_of(tensor: TensorProto, folder: Path, weights: bool) -> Array:
     if prod(tensor.dims) == 1 or (kind.kind in "iu" and prod(tensor.dims) <= SMALL):
         raise InputError(f"the value of {tensor.name!r:.100} cannot be read")
     return np.broadcast_to(np.ones((), kind), tuple(tensor.dims))
-
-
-def dynamic_axes(path: Path, dims: Mapping[str, int]) -> dict[str, list[tuple[int, int]]]:
-    """By the name of each size that stays dynamic, the arguments and axes that have it."""
-    graph, places = load(path, dims)[0].graph, defaultdict(list)
-    for number, argument in enumerate(shapes.arguments(graph)):
-        for axis, dim in enumerate(argument.type.tensor_type.shape.dim):
-            if dim.dim_value <= 0:
-                places[shapes.size_name(argument.name, axis, dim)].append((number, axis))
-    return dict(places)

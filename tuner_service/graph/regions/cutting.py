@@ -9,6 +9,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 
 from tuner_service.importers.onnx.shapes import arguments, name_of
+from tuner_service.importers.sizes import fixed_sizes
 
 from ..onnx.files import array_of, load, standard
 from ..onnx.reading import names_read
@@ -25,7 +26,7 @@ def cut_file(
     path: Path, dims: Mapping[str, Sequence[int]], folder: Path, weights: bool
 ) -> list[Region]:
     """In the order in which they run. If no node needs ONNX Runtime, the file is the only one."""
-    model = standard(load(path, {name: x[0] for name, x in dims.items() if len(x) == 1})[0])
+    model = standard(load(path, fixed_sizes(dims)))
     for info in *model.graph.input, *model.graph.output:
         if info.type.WhichOneof("value") not in (None, "tensor_type"):
             cause = "a package takes and gives only tensors"
@@ -55,7 +56,7 @@ def cut_file(
 
 
 def whole_file(path: Path) -> Region:
-    return _whole(load(path, {})[0], path)
+    return _whole(load(path, {}), path)
 
 
 def _whole(model: ModelProto, path: Path) -> Region:

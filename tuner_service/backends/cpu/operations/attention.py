@@ -7,6 +7,7 @@ broadcast from wherever they lie. Only a block's queries and results are transpo
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.epilogue import LOG2_E, UNDERFLOW
 from tuner_service.graph import ops
@@ -16,7 +17,7 @@ from tuner_service.problem.sizes import Size, is_at_most, nominal
 from ..builder import Index, Pointer, Type
 from ..host import Cpu
 from ..microkernel import KLoop, Operand, accumulate, zero_tile
-from .family import LOWEST, OperationFamily, OperationKernel, Point
+from .family import LOWEST, OperationFamily, OperationKernel
 
 _STACK_ITEMS = 32 * 1024 // 4
 """IREE's limit. Its workgroup memory is larger, but absent where the caches' sizes are unknown."""

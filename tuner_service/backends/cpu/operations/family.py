@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import ClassVar
 
-from tuner_service.codegen.calls import function_of
-from tuner_service.codegen.family import KernelFamily
+from tuner_service.codegen.calls import NodeFamily, Op, Point, function_of
 from tuner_service.codegen.table import Domains
 from tuner_service.graph.graph import Node
 from tuner_service.problem.sizes import nominal
@@ -17,9 +16,6 @@ from ..host import Cpu
 LOWEST = -3.4028234e38
 SHORTEST_ROW = 4
 """Of contiguous elements that are treated alike. IREE does better on shorter ones."""
-
-Op = TypeVar("Op")
-Point = dict[str, int]
 
 
 class OperationKernel(Builder):
@@ -33,28 +29,18 @@ class OperationKernel(Builder):
         return self.parallel(sizes, self.workgroups_for(elements, self.point["workgroups"]))
 
 
-class OperationFamily(KernelFamily[Node, Point, str], Generic[Op]):
+class OperationFamily(NodeFamily[Op, str]):
     """`vectors` are the registers in one strip of a row, and `workgroups` count for each thread."""
 
-    kinds: ClassVar[Any]
-    """The classes of op that it takes."""
     dtypes: ClassVar[Sequence[str]] = ("f32",)
-    takes_rows: ClassVar[bool] = False
-    """Whether its values may lie in wider rows."""
-    point_type = dict
+    takes_rows = False
     latency = 4
     """The cycles that a strip's chain of dependent instructions adds to each step."""
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node)
-        self.operation, self.cpu = cast(Op, node.op), cpu
+        self.cpu = cpu
         self.shape, self.elements = node.inputs[0].shape, node.inputs[0].size
-
-    @classmethod
-    def takes(cls, node: Node) -> bool:
-        fits = all(each.size and each.dtype in cls.dtypes for each in node.inputs + node.outputs)
-        is_dense = not any(each.rows for each in node.inputs + node.outputs)
-        return isinstance(node.op, cls.kinds) and fits and (is_dense or cls.takes_rows)
 
     @property
     def name(self) -> str:

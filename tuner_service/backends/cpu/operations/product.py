@@ -3,12 +3,13 @@
 from functools import partial
 from math import prod
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 
 from ..builder import Index, Pointer
 from ..microkernel import KLoop, Operand, accumulate, zero_tile
-from .family import OperationFamily, OperationKernel, Point
+from .family import OperationFamily, OperationKernel
 
 _MOST_ROWS = 6
 

@@ -1,5 +1,6 @@
 """All time steps of an LSTM or a GRU in one dispatch. Each needs the last, so one thread runs."""
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 from tuner_service.problem import Step
@@ -7,7 +8,7 @@ from tuner_service.problem.sizes import nominal
 
 from ..builder import Builder, Index, Pointer
 from ..microkernel import KLoop, Operand, accumulate
-from .family import OperationFamily, OperationKernel, Point
+from .family import OperationFamily, OperationKernel
 
 _SIGMOID = Step("sigmoid")
 

@@ -10,12 +10,13 @@ from functools import reduce
 from itertools import product
 from math import inf, prod
 
+from tuner_service.codegen.calls import Op
 from tuner_service.graph import ops
 from tuner_service.graph.graph import Value
 from tuner_service.problem.sizes import is_at_most, is_natural, is_static, nominal
 
 from ..builder import Index, Pointer, Type
-from .family import SHORTEST_ROW, Op, OperationFamily, OperationKernel
+from .family import SHORTEST_ROW, OperationFamily, OperationKernel
 
 
 class _Windows(OperationFamily[Op]):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from math import inf
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.epilogue import LOG2_E
 from tuner_service.graph import ops
@@ -21,7 +22,7 @@ from ..kernels.chip import Chip
 from ..kernels.indexing import ONE, Place, View, digits, tiles, value
 from ..kernels.ptx import VECTOR_BYTES, WARP, Number, vector
 from ..kernels.values import literal, packed
-from .family import LOWEST, OperationFamily, OperationKernel, Point, Vector, view_of
+from .family import LOWEST, OperationFamily, OperationKernel, Vector, view_of
 
 _LANES = VECTOR_BYTES // 2
 _MOST_DEPTH = 160

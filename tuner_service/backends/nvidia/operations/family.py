@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import ClassVar
 
-from tuner_service.codegen.family import KernelFamily
+from tuner_service.codegen.calls import NodeFamily, Op, Point
 from tuner_service.codegen.table import Domains
 from tuner_service.graph.graph import FLOATS, Node, Value
 from tuner_service.problem.sizes import divisor_of, nominal
@@ -19,8 +19,6 @@ from ..kernels.ptx import Condition, PtxKernel
 from ..kernels.values import inside, load, store
 
 LOWEST = -3.4028234e38
-Op = TypeVar("Op")
-Point = dict[str, int]
 
 
 def loops_of(shape: Sequence[int]) -> Sizes:
@@ -101,20 +99,13 @@ class OperationKernel(PtxKernel):
             yield at.place | {at.along: at.place[at.along] + i}, size
 
 
-class OperationFamily(KernelFamily[Node, Point, Dispatch], Generic[Op]):
-    kinds: ClassVar[Any]
-    """The classes of op that it takes."""
+class OperationFamily(NodeFamily[Op, Dispatch]):
     dtypes: ClassVar[Sequence[str]] = FLOATS
-    point_type = dict
+    takes_rows = True
 
     def __init__(self, node: Node, chip: Chip) -> None:
         super().__init__(node)
-        self.operation, self.chip, self.loops = cast(Op, node.op), chip, loops_of(node.output.shape)
-
-    @classmethod
-    def takes(cls, node: Node) -> bool:
-        fits = all(each.size and each.dtype in cls.dtypes for each in node.inputs + node.outputs)
-        return isinstance(node.op, cls.kinds) and fits
+        self.chip, self.loops = chip, loops_of(node.output.shape)
 
     def domains(self) -> Domains:
         return {"threads": (256, 128, 64)}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.epilogue import LOG2_E
 from tuner_service.graph import ops
@@ -12,7 +13,7 @@ from ..kernels.copies import copy_kernel
 from ..kernels.indexing import ONE, Array, Index, same_place
 from ..kernels.ptx import PtxKernel
 from ..kernels.values import inside, literal, rounded
-from .family import OperationFamily, OperationKernel, Point, array_of, view_of
+from .family import OperationFamily, OperationKernel, array_of, view_of
 
 _INSTRUCTIONS = {
     **{kind: f"{kind}.rn.f32" for kind in ("add", "sub", "mul", "div", "sqrt")},

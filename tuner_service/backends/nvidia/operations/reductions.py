@@ -10,6 +10,7 @@ from functools import cached_property, partial, reduce
 from itertools import takewhile
 from math import prod
 
+from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 from tuner_service.problem.sizes import is_at_most, nominal
@@ -23,7 +24,6 @@ from .family import (
     LOWEST,
     OperationFamily,
     OperationKernel,
-    Point,
     Vector,
     loops_of,
     vectorized,

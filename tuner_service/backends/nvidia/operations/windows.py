@@ -6,13 +6,14 @@ from functools import reduce
 from itertools import product
 from math import inf, prod
 
+from tuner_service.codegen.calls import Point
 from tuner_service.graph import ops
 from tuner_service.graph.graph import FLOATS, Node
 
 from ..kernels.indexing import ONE, View, digits
 from ..kernels.ptx import Int
 from ..kernels.values import inside, literal, load
-from .family import OperationFamily, OperationKernel, Point, Vector, view_of
+from .family import OperationFamily, OperationKernel, Vector, view_of
 
 
 class Pool(OperationFamily[ops.Pool]):

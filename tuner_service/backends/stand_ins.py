@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from tuner_service.backends import backend_of, isolated
-from tuner_service.errors import TunerError
+from tuner_service.errors import InputError
 from tuner_service.problem import Conv
 from tuner_service.records import Entry, Fault, Pins, Target
+
+from . import backend_of, isolated
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,6 @@ def stand_ins(target: Target, faults: Mapping[Conv, Fault]) -> dict[str, StandIn
     candidates = isolated.stand_ins(target, wanted, Pins(winograd=False))
     for (conv, fault), candidate in zip(faults.items(), candidates, strict=True):
         if not candidate:
-            raise TunerError(f"{exposed(conv, fault.cause)}; no candidate is left to stand in")
+            raise InputError(f"{exposed(conv, fault.cause)}; no candidate is left to stand in")
         found[conv.key] = StandIn(conv, fault.cause, candidate.entries)
     return found
