@@ -18,6 +18,7 @@ from tuner_service.graph.plan import Plan
 from tuner_service.graph.unsupported import Unplannable, Unsupported
 from tuner_service.importers.sizes import Dims, combinations, fixed_sizes, listed
 from tuner_service.listener import Listener
+from tuner_service.problem.dtypes import is_integer
 from tuner_service.process.isolation import Child
 from tuner_service.records import Candidate, Pins, Target
 from tuner_service.records.options import Precision
@@ -102,7 +103,8 @@ class Model:
             self._lists = {name: [1]}
             del self.plan, self._choices
             return self.plan_for(target)
-        if backend_of(target).takes_any_size(target):
+        in_bytes = any(x.dynamic and is_integer(x.conv.dtype) for x in self.plan.layers)
+        if backend_of(target).takes_any_size(target) and not in_bytes:
             return self.plan
         self.listener.note(f"{self.path}: is taken op by op: it has dynamic shapes")
         return None

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -42,14 +42,18 @@ class Value:
         dense = [prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         if not self.rows:
             return dense
-        width, pitch, _ = self.rows
-        outer = len(dense) - dense[::-1].index(width)
+        outer, pitch = self.outer_axes, self.rows.pitch
         return [prod(self.shape[axis + 1 : outer]) * pitch for axis in range(outer)] + dense[outer:]
 
     @property
+    def outer_axes(self) -> int:
+        """How many count its rows. 0 if the rows cut across an axis, or it has none."""
+        ends = range(len(self.shape), 0, -1) if self.rows else ()
+        return next((n for n in ends if prod(self.shape[n:]) == cast(Rows, self.rows).width), 0)
+
+    @property
     def has_whole_rows(self) -> bool:
-        inner = (prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        return not self.rows or self.rows.width in inner
+        return not self.rows or bool(self.outer_axes)
 
     @property
     def offset(self) -> int:
@@ -92,7 +96,10 @@ class Node:
     def sizes(self) -> list[int]:
         """All that a kernel may need to be told at run time."""
         values = *self.inputs, *self.outputs
-        lists = [*(value.shape for value in values), *(value.rows or () for value in values)]
+        lists = [
+            *(value.shape for value in values),
+            *(value.rows[1:] for value in values if value.rows),
+        ]
         lists += [each for each in vars(self.op).values() if type(each) is tuple]
         lists += [self.op.run_time] if isinstance(self.op, Layer) else []
         return [size for each in lists for size in each if isinstance(size, Size)]

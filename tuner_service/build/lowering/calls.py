@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from tuner_service.backends import backend_of
@@ -11,7 +12,7 @@ from tuner_service.compiler.inject import CALL, definitions_of
 from tuner_service.compiler.text import MARKER, commas
 from tuner_service.compiler.workspace import never_kept
 from tuner_service.graph.graph import Node, Rows, Value
-from tuner_service.graph.ops import Extents, Layer, PerAxis
+from tuner_service.graph.ops import Extents, Foreign, Layer, PerAxis
 from tuner_service.problem.keys import simplest
 from tuner_service.problem.sizes import symbol
 from tuner_service.records import Candidate, Knobs, Pins
@@ -78,7 +79,7 @@ def _as_called(node: Node) -> Node | None:
         conv = op.actual if op.extents else simplest(op.conv)
         shapes = [*(shape for shape, _ in conv.arguments), conv.operands[2].shape]
         values = [replace(v, shape=shape) for v, shape in zip(values, shapes, strict=True)]
-    if not all(value.has_whole_rows for value in values):
+    if isinstance(op, Foreign) or not all(value.has_whole_rows for value in values):
         return None
     return replace(node, inputs=tuple(values[:-1]), outputs=(values[-1],))
 
@@ -97,8 +98,11 @@ def _with_symbols(node: Node) -> Node:
     elif isinstance(op, PerAxis):
         lists: dict[str, Any] = {k: local(v) for k, v in vars(op).items() if type(v) is tuple}
         op = replace(op, **lists)
-    *inputs, result = (
-        Value(local(v.shape), v.dtype, rows=v.rows and Rows(*local(v.rows)))
-        for v in (*node.inputs, node.output)
-    )
+
+    def renamed(value: Value) -> Value:
+        shape = local(value.shape)
+        rows = value.rows and Rows(prod(shape[value.outer_axes :]), *local(value.rows[1:]))
+        return Value(shape, value.dtype, rows=rows)
+
+    *inputs, result = map(renamed, (*node.inputs, node.output))
     return Node(op, tuple(inputs), (result,))
