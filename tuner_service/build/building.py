@@ -13,7 +13,7 @@ from tuner_service.importers.reading import printable
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
-from tuner_service.records import Candidate, Knobs, Pins, Target
+from tuner_service.records import Candidate, Knobs, Pins, Target, Winner
 from tuner_service.records.options import Accept
 from tuner_service.text import first_of
 
@@ -81,21 +81,34 @@ def build(model: Model, target: Target, options: BuildOptions) -> Built:
         return built
 
 
+def build_predicted(like: Built, target: Target) -> Path:
+    """The module that the model would get if nothing were stored."""
+    options = replace(like.options, accept="predicted")
+    builder = _Builder(like.model, target, options, Listener(), uses_store=False)
+    plan = like.model.plan if like.mlir.planned else None
+    return (builder.planned(plan) if plan else builder.op_by_op()).module
+
+
 @dataclass(frozen=True)
 class _Builder:
     model: Model
     target: Target
     options: BuildOptions
     listener: Listener
+    uses_store: bool = True
 
     def planned(self, plan: Plan) -> Built:
         convs = [conv for layer in plan.layers for conv in (layer.conv, *layer.unfused())]
-        stored = stored_for(self.target, convs, self.options.winograd, self.listener)
+        stored = self._stored(convs)
         unfused: dict[str, Knobs] = {}
+        doubtful = [x.conv for x in plan.layers if _is_doubtful(stored.winners.get(x.conv.key))]
+        for conv in doubtful:
+            stored.winners.pop(conv.key, None)
         for layer in plan.layers:
             for key in (conv.key for conv in layer.unfused() if conv.key in stored.winners):
                 unfused.setdefault(layer.conv.key, stored.winners[key].candidate.knobs)
         guesses = self._guesses([x.conv for x in plan.layers if not x.dynamic], stored, unfused)
+        guesses |= self._guesses(doubtful, stored, {}, "predicted")
         # A layer with run-time sizes is predicted as it is lowered.
         dynamic, accept = [x.conv for x in plan.layers if x.dynamic], self.options.accept
         guesses |= self._guesses(
@@ -140,7 +153,7 @@ class _Builder:
         if survey.dynamic:
             self.listener.warn(survey.left_dynamic)
         convs = [conv for layer in survey.layers for conv in layer.readings]
-        stored = stored_for(target, convs, self.options.winograd, self.listener)
+        stored = self._stored(convs)
         floats = [
             x.conv for x in survey.layers if survey.quantizes and not is_integer(x.conv.dtype)
         ]
@@ -153,6 +166,11 @@ class _Builder:
     @property
     def _pins(self) -> Pins:
         return Pins(winograd=self.options.winograd)
+
+    def _stored(self, convs: list[Conv]) -> Stored:
+        if not self.uses_store:
+            return Stored(is_open=False)
+        return stored_for(self.target, convs, self.options.winograd, self.listener)
 
     def _guesses(
         self,
@@ -194,3 +212,10 @@ class _Builder:
         for stand_in in filter(None, (layer.stand_in for layer in layers)):
             listener.warn(stand_in.warning)
         return Built(self.model, options, mlir, survey, module, layers)
+
+
+def _is_doubtful(winner: Winner | None) -> bool:
+    """IREE's default takes a predicted kernel's place only after a settled race against one."""
+    if not winner or winner.status != "default_wins":
+        return False
+    return not winner.settled or winner.evidence.raced < 2

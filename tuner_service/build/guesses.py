@@ -52,7 +52,9 @@ def guesses_for(
 
     # That the store is down has been said already.
     with suppress(Unavailable):
-        for each in _stored(target, left, accept, pins, listener) if left else ():
+        for each in (
+            _stored(target, left, accept, pins, listener) if left and stored.is_open else ()
+        ):
             take(*each)
     if left and accept == "predicted":
         warn_of_missing(target, listener.warn)

@@ -95,6 +95,8 @@ class Comparison:
     untuned: Timing | None = None
     tuned: Timing | None = None
     """Only where a winner applied, and IREE's default is fit to race."""
+    predicted: Timing | None = None
+    """Of the build with no winners and `accept="predicted"`, in the same race."""
     settled: bool = False
     """Whether that race fixed the speedup to within 10%."""
 

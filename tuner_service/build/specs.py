@@ -1,5 +1,7 @@
 """One spec of stored winners, for a build of the user's own."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from tuner_service.backends.stand_ins import faults_of
 from tuner_service.compiler.spec import Spec
 from tuner_service.connection import connect
 from tuner_service.errors import InputError
+from tuner_service.importers import Item
 from tuner_service.importers.sizes import Dims
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
@@ -45,7 +48,7 @@ def stored_spec(
     flags: Sequence[str],
     batch: str | None,
     winner: str | None,
-    accept: Accept,
+    accept: Accept | None,
     merge: str | None,
     winograd: bool,
     dims: Dims,
@@ -60,6 +63,8 @@ def stored_spec(
     chosen = _target(target, device, user.of_target, batch, winner, listener)
     items = imported_layers(sources, lambda: chosen, user, dims, skip_invalid, listener).items
     convs = [item.conv for item in items]
+    models = [os.fspath(each) for each in sources if not isinstance(each, Item)]
+    accept = accept or ("predicted" if models and not (batch or winner) else "exact")
     if convs and not (batch or winner):
         entries, count, unmeasured = _of_problems(chosen, convs, accept, winograd, listener)
     else:
@@ -69,7 +74,8 @@ def stored_spec(
     if entries:
         entries += [adapter for item in items for adapter in item.adapters]
     if unmeasured:
-        listener.warn(f"{unmeasured} of the kernels in this spec are unmeasured on its target")
+        advice = f"; `tuner tune {shlex.join(models)} -o SPEC` tunes them" * bool(models)
+        listener.warn(f"{unmeasured} of this spec's kernels are unmeasured on its target{advice}")
     if not count:
         listener.warn(f"nothing in this spec is tuned for {chosen.id}: run `tuner tune` first")
     if count < len(convs):

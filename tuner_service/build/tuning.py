@@ -27,6 +27,8 @@ from .spec_files import write_spec
 from .winners import look_up
 from .work import batch_request, name_of, options_of, retune_of, work_of
 
+_EARLY = 0.6
+"""Of a total budget. A search that it cuts short runs longer."""
 _ENDING_SHARE, _ENDING_S = 0.05, 3.0
 """Kept of a total budget for the command's own end: the smaller of the two."""
 
@@ -136,12 +138,15 @@ def tune_model(
             precision=precision,
             for_specs=bool(path),
         )
+        items = [*wanted.items, *wanted.for_specs]
+        if wanted.models and len(items) > 1 and not (budget or total_budget or site.has_fleet):
+            total_budget = Options.budget_s * len(items)
         if total_budget:
             ending_s = min(_ENDING_SHARE * total_budget, _ENDING_S)
             left_s = started + total_budget - ending_s - time.monotonic()
             total_budget = min(max(left_s, 1), MAX_TOTAL_BUDGET_S)
         request = batch_request(
-            work_of(items := [*wanted.items, *wanted.for_specs], options),
+            work_of(items, options),
             retune=retune_of(retune, budget),
             name=name,
             total_budget_s=total_budget,
@@ -153,6 +158,12 @@ def tune_model(
     if len(reached) < len(items):
         listener.warn(
             f"the budget reaches only the largest {len(reached)} of {len(items)} problems"
+        )
+    searched = len(items) > 1 and max_trials is None and not all(x.job.cached for x in reached)
+    spent_s = time.monotonic() - started
+    if searched and not tuned.interrupted and spent_s < _EARLY * (total_budget or 0):
+        listener.note(
+            f"The search stopped after {spent_s:.0f} s: no layer has enough left to gain."
         )
     coverage = wanted.coverage({each.job.key for each in reached if each.winner})
     tuned = replace(tuned, results=reached, coverage=coverage)

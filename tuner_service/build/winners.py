@@ -29,6 +29,8 @@ class Stored:
     """The exact ones, with their entries."""
     faults: dict[str, Fault] = field(default_factory=dict)
     """Of problems without one: why IREE's default is known to fail."""
+    is_open: bool = True
+    """Whether the store may be asked for other winners."""
 
 
 def look_up(
@@ -94,7 +96,7 @@ def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: 
 def _last_build(
     target: Target, convs: Sequence[Conv], winograd: bool, error: Unavailable, listener: Listener
 ) -> Stored:
-    found = Stored()
+    found = Stored(is_open=False)
     for key in {conv.key for conv in convs}:
         kept = (not winograd and _load(target.id, key, "direct")) or _load(target.id, key)
         if kept and "cause" in kept:

@@ -178,6 +178,8 @@ def _verdict(each: Comparison) -> str:
         before, after = each.untuned.median_us, each.tuned.median_us
         gain = f"{before / after:.2f}x{', unsettled' * (not each.settled)}"
         times = f"{duration(before)} untuned, {duration(after)} tuned ({gain}); "
+    if each.predicted and each.tuned:
+        times += f"{each.predicted.median_us / each.tuned.median_us:.2f}x the predicted build; "
     cost = ""
     if each.precision_error is not None:
         cost = f"; --precision moves them by {each.precision_error:.1e} of their largest value"

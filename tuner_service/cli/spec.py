@@ -34,7 +34,9 @@ def command(
     winner: Annotated[
         str | None, typer.Option(metavar="ID", help="Only this one, even if it was replaced.")
     ] = None,
-    accept: Annotated[Accept, typer.Option(help="The loosest match that may go in.")] = "exact",
+    accept: Annotated[
+        Accept | None, typer.Option(help="The loosest match: exact, or for a model predicted.")
+    ] = None,
     merge: Annotated[
         Path | None, typer.Option(metavar="SPEC", help="A tuning spec of yours to include.")
     ] = None,

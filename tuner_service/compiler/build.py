@@ -124,7 +124,7 @@ def build_together(
 
 def _digest(candidate: Candidate) -> str:
     """The kernels are linked into one binary, so their source is hashed instead."""
-    markers = " ".join(entry.marker for entry in candidate.entries)
+    markers = " ".join(entry.marker for entry in candidate.entries) or repr(candidate)
     return hashlib.sha256(markers.encode()).hexdigest()[:16]
 
 

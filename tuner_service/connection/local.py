@@ -61,6 +61,7 @@ class LocalSite:
     service: Service
     device: Device
     listener: Listener
+    has_fleet = False
 
     @property
     def target(self) -> Target:

@@ -52,6 +52,9 @@ class Remote(Routes):
 
 @dataclass(frozen=True)
 class RemoteSite:
+    has_fleet = True
+    """Its workers take a batch's jobs side by side."""
+
     service: Remote
     name: str | None
     listener: Listener

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tuner_service.problem import Conv, layouts
+from tuner_service.compiler.emit import channels_first
+from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
 from tuner_service.problem.shapes import extent
 
@@ -23,16 +24,7 @@ class PlannedLayer:
         """The problems that a log, or IREE's own import, has for it. The most alike come first."""
         if self.product or is_integer(self.conv.dtype):
             return
-        spatial = layouts.spatial_axes(self.conv.rank)
-        alone = replace(
-            self.conv,
-            input_layout="NC" + spatial,
-            filter_layout="OI" + spatial,
-            output_layout="NC" + spatial,
-            input_ops=(),
-            epilogue=(),
-            constant_filter=False,
-        )
+        alone = replace(channels_first(self.conv), input_ops=(), epilogue=(), constant_filter=False)
         for conv in filter(None, (alone, self.node)):
             yield from (conv, _on_a_padded_input(conv))
 

@@ -1,6 +1,16 @@
 """The plain data that the layers hand to each other, and that the store keeps."""
 
-from .candidate import DEFAULT, Adapter, Candidate, Entry, Fence, Knobs, Stage, knobs_id
+from .candidate import (
+    CHANNELS_FIRST,
+    DEFAULT,
+    Adapter,
+    Candidate,
+    Entry,
+    Fence,
+    Knobs,
+    Stage,
+    knobs_id,
+)
 from .module import Module
 from .options import Options, Pins
 from .outcome import (
@@ -17,6 +27,7 @@ from .outcome import (
 from .target import Backend, Target
 
 __all__ = [
+    "CHANNELS_FIRST",
     "DEFAULT",
     "Adapter",
     "Backend",

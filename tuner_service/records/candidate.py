@@ -75,3 +75,5 @@ class Candidate:
 
 DEFAULT = Candidate({"pipeline": "default"}, config={"pipeline": "default"})
 """IREE's default: no spec."""
+CHANNELS_FIRST = Candidate(DEFAULT.knobs, config=DEFAULT.config | {"layouts": "channels first"})
+"""The same, on the layer as IREE's import of ONNX lays it out. It is only timed."""

@@ -12,13 +12,13 @@ import numpy as np
 from tuner_service.files import write_atomically
 from tuner_service.problem import Conv
 from tuner_service.problem.reference import Array
-from tuner_service.records import Module, Timing
+from tuner_service.records import CHANNELS_FIRST, Module, Timing
 from tuner_service.records.module import PARAMETER_SCOPE, parameter_name
 
+from .caches import with_cold_filter
 from .cases import CASES, Case, encode, final_kinds
 from .estimate import Series
 from .machine import Machine, Program
-from .stopwatch import Sample
 from .timing import Contestant, Ration, Trials, race
 
 
@@ -52,10 +52,13 @@ class Bench:
     def measure(self, conv: Conv, module: Module, best_us: float) -> Timing | str:
         """Its time, or what is wrong with its result."""
         data = self._integers(conv)
-        program, got, first = self._run(module, data)
-        if wrong := data.case.mismatch(got):
+        result = self._machine.upload(data.case.poison, conv.output_dtype)
+        contestant = self._contestant(module, data, result)
+        first = contestant.call()
+        # That one has its axes in another order, and is never served.
+        got = None if module.candidate == CHANNELS_FIRST else self._machine.download(result)
+        if got is not None and (wrong := data.case.mismatch(got)):
             return wrong
-        contestant = Contestant(program.sample, module.repeat, first.seconds)
         return data.trials.time(contestant, first, best_us / 1e6)
 
     def race(
@@ -69,25 +72,26 @@ class Bench:
         """The first is the baseline."""
         data = self._integers(conv)
         result = self._machine.upload(data.case.poison, conv.output_dtype)
-        field = [Contestant(self._bound(m, data, result).sample, m.repeat) for m in modules]
-        return race(field, least_s, most_s, ration)
+        return race([self._contestant(m, data, result) for m in modules], least_s, most_s, ration)
 
     def verify(self, conv: Conv, module: Module) -> float | str:
         """Its largest error on real-valued data, or what is wrong there or on outliers."""
         errors = []
         for kind in final_kinds(conv):
             data = self._data(conv, kind)
-            _, got, _ = self._run(module, data)
-            if wrong := data.case.mismatch(got):
+            result = self._machine.upload(data.case.poison, conv.output_dtype)
+            self._bound(module, data, result).sample(1)
+            if wrong := data.case.mismatch(got := self._machine.download(result)):
                 return f"on {kind}: {wrong}"
             errors.append(data.case.error(got))
         return errors[0]
 
-    def _run(self, module: Module, data: _Data) -> tuple[Program, Array, Sample]:
-        result = self._machine.upload(data.case.poison, data.conv.output_dtype)
-        program = self._bound(module, data, result)
-        first = program.sample(1)
-        return program, self._machine.download(result), first
+    def _contestant(self, module: Module, data: _Data, result: Any) -> Contestant:
+        sampler, conv = self._bound(module, data, result).sample, data.conv
+        if not (conv.constant_filter and self._machine.is_host):
+            return Contestant(sampler, module.repeat)
+        views = [result, *(x for i, x in enumerate(data.arguments) if i not in conv.constants)]
+        return Contestant(with_cold_filter(sampler, [x.get_buffer() for x in views]), cold=True)
 
     def _bound(self, module: Module, data: _Data, result: Any) -> Program:
         types, values = data.conv.arguments, data.case.arguments

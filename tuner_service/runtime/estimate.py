@@ -12,6 +12,8 @@ MIN_GAIN = 1.02
 PARTS = 3
 """A race is cut into so many stretches. The quietest gives a time, and another must confirm it."""
 _SETTLED = 1.1
+_CROWDED = 0.25
+"""The waiting for a processor, against a race's own time, from which on the host is too busy."""
 _QUIET_SHARE, _QUIET_LEAST = 0.1, 3
 
 
@@ -58,7 +60,14 @@ def beats(baseline: Series, challenger: Series) -> bool:
 
 
 def is_settled(baseline: Series, challenger: Series) -> bool:
-    """Whether the speedup that would be stored is known to within 10%. It is never below 1."""
+    """Whether the speedup is known to within 10%. A busy host slows the two unequally all along."""
+    samples = baseline.samples + challenger.samples
+    is_crowded = sum(x.waited_s for x in samples) > _CROWDED * sum(x.seconds for x in samples)
+    return is_steady(baseline, challenger) and not is_crowded
+
+
+def is_steady(baseline: Series, challenger: Series) -> bool:
+    """Whether the race's stretches agree on the speedup. One below 1 counts as 1."""
     stored = baseline.seconds / challenger.seconds if beats(baseline, challenger) else 1
     ratios = (max(speedup, 1) / stored for speedup in speedups(baseline, challenger))
     agree = sum(1 / _SETTLED <= ratio <= _SETTLED for ratio in ratios) > PARTS / 2

@@ -53,7 +53,7 @@ class Machine:
         listed = driver.query_available_devices()[int(ordinal or 0)]
         self._device = driver.create_device(listed["device_id"], allocators=allocators)
         self._stopwatch = on_this_thread if name == "local-sync" else on_the_wall
-        self._is_host = name.startswith("local")
+        self.is_host = name.startswith("local")
         self.card = int(ordinal or 0) if name == "cuda" else None
         self.has_lent = False
         """Whether another library may have work queued on memory that it got from here."""
@@ -75,7 +75,7 @@ class Machine:
     def argument(self, array: Array) -> Any:
         """On the CPU it is the array's own memory, if that is dense, aligned and writable."""
         bits = array.view(f"u{array.itemsize}")
-        if self._is_host and bits.flags.carray and bits.size and not bits.ctypes.data % _ALIGNMENT:
+        if self.is_host and bits.flags.carray and bits.size and not bits.ctypes.data % _ALIGNMENT:
             buffer = self._device.allocator.import_host_allocation(bits, _IN_HOST, _BORROWED)
             return rt.HalBufferView(buffer, array.shape, _ELEMENT_OF[array.dtype])
         return self._copied(array)
@@ -87,7 +87,7 @@ class Machine:
             dtype = declared
         if 0 in shape:
             return np.empty(shape, dtype)
-        if not self._is_host:
+        if not self.is_host:
             return self._bytes_of(view).view(dtype).reshape(shape)
         array: Array = view.map().asarray(shape, dtype)
         return array.copy() if view.get_buffer().allowed_usage() & _NOT_OURS else array

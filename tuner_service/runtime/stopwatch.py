@@ -15,6 +15,8 @@ class Sample(NamedTuple):
     seconds: float
     """Of one call."""
     disturbed: bool = False
+    waited_s: float = 0
+    """For a processor, in that call."""
 
 
 Sampler = Callable[[int], Sample]
@@ -27,7 +29,8 @@ def on_this_thread(call: Callable[[], object]) -> Sampler:
     def sample(calls: int) -> Sample:
         started = time.thread_time()
         wall_s = _seconds(call, calls)
-        return Sample(min(wall_s, time.thread_time() - started or wall_s) / calls)
+        own_s = min(wall_s, time.thread_time() - started or wall_s)
+        return Sample(own_s / calls, waited_s=(wall_s - own_s) / calls)
 
     return sample
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from tuner_service.records import Timing
 
-from .estimate import PARTS, Series, is_settled
+from .estimate import PARTS, Series, is_steady
 from .stopwatch import Sample, Sampler, on_the_wall, on_this_thread
 
 SAMPLE_S = 0.002
 _LONG_CALL_S, _VERY_LONG_CALL_S = 0.05, 0.25
 _CLEAR_LOSER = 1.5
 _TRIAL_SAMPLES = 9
-_SLOW_HOST = 1.05
+_SLOW_HOST, _SLOWEST_HOST = 1.05, 2
 _SHORT_RACE_S = 1
 _MIN_ROUNDS = 2 * PARTS
 
@@ -26,6 +26,8 @@ class Contestant:
     """How often one call does the work."""
     call_s: float = math.inf
     """The shortest call so far."""
+    cold: bool = False
+    """Its sampler sets up the caches, and makes one call."""
 
     def call(self, calls: int = 1) -> Sample:
         sample = self.sampler(calls)
@@ -33,7 +35,7 @@ class Contestant:
         return sample
 
     def sample(self) -> Sample:
-        if self.call_s < _LONG_CALL_S:
+        if self.call_s < _LONG_CALL_S and not self.cold:
             self.call()  # Another contestant's data is in the caches.
         return self.call(max(1, min(int(SAMPLE_S / max(self.call_s, 1e-9)), 1000)))
 
@@ -75,7 +77,7 @@ class Trials:
             if control:
                 theirs.samples.append(control.sample())
                 slowdown = theirs.seconds / self._control_s
-                slowdown = slowdown if slowdown > _SLOW_HOST else 1
+                slowdown = min(slowdown, _SLOWEST_HOST) if slowdown > _SLOW_HOST else 1
             lost = len(ours.samples) > 1 and ours.seconds / slowdown > _CLEAR_LOSER * best_s
             if lost or len(ours.samples) * ours.call_s > 2 * _LONG_CALL_S:
                 break
@@ -92,7 +94,7 @@ def race(
     """In turns, with a rotating start, so that drift and noise hit all alike.
 
     After `least_s` it goes on, up to `most_s`, until the fastest one's speedup over the first is
-    settled.
+    steady.
     """
     started = time.monotonic()
     results = [Series(contestant.repeat) for contestant in field]
@@ -112,7 +114,7 @@ def race(
         turn, elapsed_s = turn + 1, time.monotonic() - started
         if turn >= _MIN_ROUNDS and elapsed_s >= next_look_s:
             fastest = min(results[1:] or results, key=lambda series: series.seconds)
-            if elapsed_s >= most_s or is_settled(results[0], fastest):
+            if elapsed_s >= most_s or is_steady(results[0], fastest):
                 return results
             # Looking after every round would stop at the first lucky agreement.
             next_look_s = min(1.3 * elapsed_s, most_s)

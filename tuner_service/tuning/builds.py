@@ -97,7 +97,7 @@ def _merged(harness: Harness, candidates: Candidates, deadline_s: float) -> Buil
     target = harness.device.target
     try:
         modules = build_together(
-            "".join(emit_trial(request.search.conv, name) for name, request in named.items()),
+            "".join(emit_trial(r.search.conv, name, candidates[r]) for name, r in named.items()),
             make_spec(target, [entry for each in candidates.values() for entry in each.entries]),
             {name: candidates[request] for name, request in named.items()},
             scratch=harness.scratch,

@@ -38,7 +38,7 @@ class Packed:
     """One problem's compiled candidates. It is both a `Toolchain` and its `Space`."""
 
     conv: Conv
-    defaults: list[Module | Trial]
+    plain: list[Module | Trial]
     """With repeated dispatches, and without, in case they cannot be repeated."""
     modules: list[Module]
     """Most promising first."""
@@ -47,6 +47,7 @@ class Packed:
     default_config: dict[str, Any]
     generator: int
     launch_probe: Module | None = None
+    defaults: Sequence[Candidate] = (DEFAULT,)
     missing = ""  # Reported when the bundle was made.
 
     @cached_property
@@ -66,7 +67,7 @@ class Packed:
     def build(self, candidate: Candidate, *, repeat: int, **_: object) -> Module | Trial:
         if candidate.entries:
             return self.modules[self.points.index(candidate.knobs)]
-        return self.defaults[-1 if repeat == 1 else 0]
+        return self.plain[-1 if repeat == 1 else 0]
 
     def probe(self) -> Module | None:
         return self.launch_probe
@@ -80,14 +81,14 @@ def compile_ahead(conv: Conv, target: Target, count: int, pins: Pins = Pins()) -
     repeat = fitting_repeat(least_seconds(conv)) if repeating else 1
     job = partial(compiler.build, timeout_s=_COMPILE_TIMEOUT_S)
     with ThreadPoolExecutor(len(usable_cpus())) as pool:
-        defaults = pool.map(lambda n: job(DEFAULT, repeat=n), dict.fromkeys((repeat, 1)))
+        plain = pool.map(lambda n: job(DEFAULT, repeat=n), dict.fromkeys((repeat, 1)))
         built = list(
             pool.map(partial(job, repeat=repeat), map(space.candidate, space.points[:count]))
         )
-    packed = Packed(conv, list(defaults), [], [], space.default_config, compiler.generator)
+    packed = Packed(conv, list(plain), [], [], space.default_config, compiler.generator)
     if repeating and isinstance(probe := compiler.probe(), Module):
         packed.launch_probe = probe
-    default = packed.defaults[0]
+    default = packed.plain[0]
     seen = {default.binary}
     for outcome in built:
         if isinstance(outcome, Trial):

@@ -6,7 +6,7 @@ from math import prod
 
 from tuner_service.errors import TunerError
 from tuner_service.process.isolation import Lost
-from tuner_service.records import DefaultStatus, Evidence, Finalist, Module, Trial, Winner
+from tuner_service.records import DefaultStatus, Evidence, Finalist, Knobs, Module, Trial, Winner
 from tuner_service.runtime.estimate import Series, beats, is_settled
 from tuner_service.runtime.timing import Ration
 
@@ -28,6 +28,8 @@ class Baseline:
     error: float | None
     """On real-valued data. None if that check is deferred until it wins."""
     default_status: DefaultStatus = "ok"
+    own: "Baseline | None" = None
+    """If this is the faster default with its channels first, which cannot win: the layer's own."""
 
 
 @dataclass(frozen=True)
@@ -40,23 +42,35 @@ class RaceLimits:
 
 
 def run_race(
-    evaluator: Evaluator, baseline: Baseline, finalists: Sequence[Module], limits: RaceLimits
+    evaluator: Evaluator,
+    baseline: Baseline,
+    finalists: Sequence[Module],
+    limits: RaceLimits,
+    holder: Knobs | None = None,
 ) -> Winner:
-    """Every module has passed its trial. One that fails here is recorded as a failed trial."""
+    """Every module has passed its trial. One that fails here is recorded as a failed trial.
+
+    The `holder` has won so far, and yields only to one that beats it all through the race.
+    """
     modules = [_refitted(evaluator, module) for module in (baseline.module, *finalists)]
     while not (results := _race(evaluator, baseline, modules, limits)):
         modules[1:] = _without_culprit(evaluator, modules[1:])
     (base_module, base), *ranked = zip(modules, results, strict=True)
-    ranked.sort(key=lambda pair: pair[1].seconds)
+    held = next((series for each, series in ranked if each.candidate.knobs == holder), None)
+    ranked.sort(
+        key=lambda x: (bool(held and x[1] is not held and not beats(held, x[1])), x[1].seconds)
+    )
     module, best, error, settled = base_module, base, baseline.error, True
     for challenger, series in ranked:
-        if not beats(base, series):
+        if not (baseline.own or beats(base, series)):
             settled = settled and is_settled(base, series)
         elif isinstance(checked := evaluator.verify(challenger), Trial):
             evaluator.record(checked)
         else:
             module, best, error, settled = challenger, series, checked, is_settled(base, series)
             break
+    if baseline.own and module is base_module:
+        return run_race(evaluator, baseline.own, [], RaceLimits())
     if error is None:
         error = _verified(evaluator, module)
     # Call overhead inflates a baseline whose dispatches could not be repeated.

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tuner_service.backends.devices import Device
-from tuner_service.records import DEFAULT, Module, Trial, Winner
+from tuner_service.records import Module, Trial, Winner
 from tuner_service.runtime.runner import Runner
 from tuner_service.runtime.timing import race_cost_s
 
@@ -18,6 +18,8 @@ from .task import BuildRequest, Search, Task
 
 HEAVY_SPILLS = 32
 _QUEUED_PER_COMPILER = 3
+_LEAST_GAIN = 5e-4
+"""Of a model's time. Its search ends when no trial promises that much."""
 _PLANNED_SHARE, _GUESSED_SHARE = 0.7, 0.3
 """How much of the time left one batch may be planned for: with measured costs, and without."""
 _SHORT_RACE_S, _LONG_RACE_S = 2.0, 15.0
@@ -64,24 +66,30 @@ class Progress:
 
 
 def next_trials(
-    tasks: Sequence[Progress], room: Sequence[int], most: int, seconds: float
+    tasks: Sequence[Progress], room: Sequence[int], most: int, seconds: float, least_s: float = 0
 ) -> list[int]:
-    """Indices of tasks, by expected gain per second. None occurs more often than its `room`."""
+    """Indices of tasks, by expected gain per second. None occurs more often than its `room`.
+
+    A trial must promise to save `least_s`.
+    """
     # The best rates that any task has reached serve as the device's roofline.
     flops_per_s = max((each.flops / each.best_s for each in tasks), default=1)
     bytes_per_s = max((each.bytes / each.best_s for each in tasks), default=1)
     chosen: list[int] = []
 
-    def gain(index: int) -> float:
+    def gain_s(index: int) -> float:
         task = tasks[index]
         # Even the most efficient task may lose another 15%, and returns diminish with the trials.
-        least_s = 0.85 * max(task.flops / flops_per_s, task.bytes / bytes_per_s)
+        bound_s = 0.85 * max(task.flops / flops_per_s, task.bytes / bytes_per_s)
         tried = max(task.tried + chosen.count(index), 1)
-        return float(task.count * (task.best_s - least_s) / tried**1.5 / max(task.trial_s, 1e-3))
+        return float(task.count * (task.best_s - bound_s) / tried**1.5)
+
+    def rate(index: int) -> float:
+        return gain_s(index) / max(tasks[index].trial_s, 1e-3)
 
     while len(chosen) < most:
-        fitting = (i for i, task in enumerate(tasks) if task.trial_s <= seconds)
-        best = max((i for i in fitting if chosen.count(i) < room[i]), key=gain, default=None)
+        fitting = (i for i, x in enumerate(tasks) if x.trial_s <= seconds and gain_s(i) >= least_s)
+        best = max((i for i in fitting if chosen.count(i) < room[i]), key=rate, default=None)
         if best is None:
             break
         chosen.append(best)
@@ -155,16 +163,17 @@ class _Scheduler:
 
         steps = compute_references, Search.prepare
         preparing = [harness.run_pool.submit(in_background, step) for step in steps]
-        built = self._build_all([BuildRequest(search, DEFAULT) for search in searches])
+        built = self._build_all(
+            [BuildRequest(s, each) for s in searches for each in s.task.toolchain.defaults]
+        )
         for future in preparing:
             harness.result(future)
         harness.preloaders.open()
         requests, baselines_s = [], -harness.elapsed_s
-        for request, default in built.items():
-            with request.search.catching():
-                if request.search.is_live:
-                    request.search.find_baseline(default)
-                    requests += request.search.first_requests()
+        for search in _live(searches):
+            with search.catching():
+                search.find_baseline(*(built[each] for each in built if each.search is search))
+                requests += search.first_requests()
         baselines_s += harness.elapsed_s
         built = self._build_all(requests)
         for search in _live(searches):
@@ -234,7 +243,8 @@ class _Scheduler:
             for search in searches
         ]
         requests: list[BuildRequest] = []
-        for index in next_trials(list(map(_progress, searches)), room, most, seconds):
+        least_s = self._shared * _LEAST_GAIN * sum(s.task.count * s.best_s for s in searches)
+        for index in next_trials(list(map(_progress, searches)), room, most, seconds, least_s):
             with searches[index].catching():
                 requests += filter(None, [searches[index].ask()])
         self._building |= start_builds(harness, requests, self._merge, deadline_s)

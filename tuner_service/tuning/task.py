@@ -137,9 +137,11 @@ class Search:
         best = [knobs for knobs in best if knobs not in known][: 1 if self._shared else None]
         self._earlier_best = list(map(space.candidate, best))
 
-    def find_baseline(self, default: Module | Trial) -> None:
+    def find_baseline(self, default: Module | Trial, other: Module | Trial | None = None) -> None:
+        """`other` is the default with its channels first."""
         evaluator, space = self.evaluator, self.task.toolchain.space
-        first, found = self._check_baseline(default, defer=self._shared)
+        rival = evaluator.trial(other, 0) if isinstance(other, Module) else None
+        first, found = self._check_baseline(default, defer=self._shared, rival=rival)
         fallbacks = chain(
             map(space.candidate, space.points[:_MAX_FALLBACKS]), self._earlier_winners
         )
@@ -203,21 +205,28 @@ class Search:
         evaluator, started_s = self.evaluator, self.evaluator.harness.elapsed_s
         margin, newcomers = (1.15, 2) if self._shared else (1.3, FINALISTS)
         close = [m for m in evaluator.leaders if evaluator.seconds(m) < margin * evaluator.best_s]
-        won = self.winner and self.winner.candidate.knobs
+        won = self.winner.candidate.knobs if self.winner else None
         modules = [each for each in self._raced.values() if each.candidate.knobs == won]
         modules += [each for each in close if each.binary not in self._raced][:newcomers]
         finalists = {each.binary: each for each in (*modules, *self._incumbents)}
-        finalists.pop(self.baseline.module.binary, None)
+        baseline = self.baseline if finalists else self.baseline.own or self.baseline
+        if (own := baseline.own) and evaluator.seconds(own.module) < margin * evaluator.best_s:
+            finalists[own.module.binary] = own.module
+        finalists.pop(baseline.module.binary, None)
         if not finalists:
             limits = RaceLimits()
         elif not self.slow_call_s:
             limits = replace(limits, baseline_calls=None)
-        self.winner = run_race(evaluator, self.baseline, list(finalists.values()), limits)
+        self.winner = run_race(evaluator, baseline, list(finalists.values()), limits, won)
         self._raced |= {each.binary: each for each in (*close, self.baseline.module)} | finalists
         self.race_s = self.race_s or evaluator.harness.elapsed_s - started_s
 
     def _check_baseline(
-        self, built: Module | Trial, *, defer: bool = False
+        self,
+        built: Module | Trial,
+        *,
+        defer: bool = False,
+        rival: tuple[Trial, Module] | None = None,
     ) -> tuple[Trial, Baseline | None]:
         """With `defer`, it is expected to lose: a slow one is called once and verified later."""
         evaluator = self.evaluator
@@ -234,8 +243,13 @@ class Search:
             return checked, None
         if module.candidate == DEFAULT and module.repeat < built.repeat:
             evaluator.repeating = False  # So that call overhead weighs on all alike.
-        evaluator.record(trial, module)
-        return trial, Baseline(module, call_s, checked)
+        own = Baseline(module, call_s, checked)
+        if not (rival and (rival_us := rival[0].median_us) and rival_us < (trial.median_us or 0)):
+            evaluator.record(trial, module)
+            return trial, own
+        evaluator.remember(trial, module)
+        evaluator.record(*rival)
+        return trial, Baseline(rival[1], rival_us * rival[1].repeat / 1e6, None, own=own)
 
     def _tell(self, trial: Trial) -> None:
         """Of a trial that was not asked for. A point that has failed once stays failed."""

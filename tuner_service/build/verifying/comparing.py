@@ -16,7 +16,7 @@ from tuner_service.runtime import onnx_runtime
 from tuner_service.runtime.lock import call_on
 
 from ..applying import build_untuned
-from ..building import Built
+from ..building import Built, build_predicted
 from ..flags import UserFlags
 from ..model import Model
 from ..report import Comparison
@@ -164,9 +164,8 @@ class _Verifier:
         if not applied or any(layer.default_fault for layer in layers):
             return results
         try:
-            races = self._run(
-                "races", self.device, untuned or self._rival(), tuned, self.built.module
-            )
+            modules = {"untuned": untuned or self._rival(), "tuned": self.built.module}
+            races = self._run("races", self.device, modules | self._predicted(), tuned)
         except TunerError as error:
             self.built.model.listener.note(f"--verify: there is no untuned build to race: {error}")
             return results
@@ -175,6 +174,11 @@ class _Verifier:
             replace(result, **next(times)) if case.tuned else result
             for case, result in zip(cases, results, strict=True)
         ]
+
+    def _predicted(self) -> dict[str, Path]:
+        with suppress(TunerError):
+            return {"predicted": build_predicted(self.built, self.device.target)}
+        return {}
 
     def _rival(self) -> Path:
         target, flags = self.device.target, self.built.options.flags
@@ -186,10 +190,8 @@ class _Verifier:
             self.built.model.listener.warn(f"--verify: it races the untuned plan, since {error}")
             return build_untuned(self.built.mlir, target, flags)
 
-    def _run(
-        self, function: str, device: Device, module: Path, cases: Sequence[Case], *more: Path
-    ) -> Any:
+    def _run(self, function: str, device: Device, module: object, cases: Sequence[Case]) -> Any:
         parameters = self.built.survey.parameters, self.built.options.parameters
-        arguments = module, *more, cases, device.found, *parameters
+        arguments = module, cases, device.found, *parameters
         name = f"{__package__}.running:{function}"
         return call_on(device.found, name, *arguments, doing="--verify: running the model")

@@ -1,6 +1,6 @@
 """Runs and races built modules. It runs in a child."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +47,12 @@ def outputs(module: Path, cases: Sequence[Case], *where: Any) -> list[list[Array
     return [site.run(module, case) for case in cases]
 
 
-def races(untuned: Path, tuned: Path, cases: Sequence[Case], *where: Any) -> list[dict[str, Any]]:
+def races(modules: Mapping[str, Path], cases: Sequence[Case], *where: Any) -> list[dict[str, Any]]:
+    """For each case, the fields of a `Comparison` that the modules are named after."""
     site, results = Site(*where), []
     for case in cases:
-        field = [Contestant(site.bound(module, case).sample) for module in (untuned, tuned)]
-        before, after = race(field, _RACE_S)
-        times = {"untuned": before.timing(), "tuned": after.timing()}
-        results.append(times | {"settled": is_settled(before, after)})
+        field = [Contestant(site.bound(module, case).sample) for module in modules.values()]
+        raced = dict(zip(modules, race(field, _RACE_S), strict=True))
+        times = {name: series.timing() for name, series in raced.items()}
+        results.append(times | {"settled": is_settled(raced["untuned"], raced["tuned"])})
     return results

@@ -1,10 +1,12 @@
 """A problem as one MLIR function, `main`. Problems with the same key get the same root ops."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from tuner_service.problem import Conv
+from tuner_service.problem import Conv, layouts
 from tuner_service.problem.dtypes import accumulator
 from tuner_service.problem.keys import simplest
+from tuner_service.records import CHANNELS_FIRST, DEFAULT, Candidate
 from tuner_service.records.module import PARAMETER_SCOPE, parameter_name
 
 from ..root import Root
@@ -25,9 +27,17 @@ def emit(conv: Conv, *, into_buffer: bool = False) -> str:
     return _write(conv, into_buffer).text
 
 
-def emit_trial(conv: Conv, function: str = "main") -> str:
+def emit_trial(conv: Conv, function: str = "main", candidate: Candidate = DEFAULT) -> str:
     """As `into_buffer`. Constants are parameters, so that what packs them runs at load time."""
-    return _write(conv, True, function, conv.constants).text
+    computed = channels_first(conv) if candidate == CHANNELS_FIRST else conv
+    return _write(conv, True, function, conv.constants, computed).text
+
+
+def channels_first(conv: Conv) -> Conv:
+    """The same layer in ONNX's layouts. Its tensors have the same sizes."""
+    spatial = layouts.spatial_axes(conv.rank)
+    images = dict.fromkeys(("input_layout", "output_layout"), f"NC{spatial}")
+    return replace(conv, filter_layout=f"OI{spatial}", **images)  # type: ignore[arg-type]
 
 
 def roots(conv: Conv) -> list[Root]:
@@ -87,7 +97,11 @@ def _anchor(out: ConvWriter, conv: Conv, result: Tensor, arguments: list[Tensor]
 
 
 def _write(
-    conv: Conv, into_buffer: bool, function: str = "main", constants: Sequence[int] = ()
+    conv: Conv,
+    into_buffer: bool,
+    function: str = "main",
+    constants: Sequence[int] = (),
+    computed: Conv | None = None,
 ) -> ConvWriter:
     out, result = ConvWriter(), conv.operands[2]
     arguments = [Tensor(f"%arg{i}", *each) for i, each in enumerate(conv.arguments)]
@@ -108,5 +122,6 @@ def _write(
         for place, name in names.items():
             load, given = f"util.global.load immutable @{name} :", arguments[place]
             arguments[place] = out.tensor(load, given.shape, given.dtype)
-        out.line(f"return {write_problem(out, conv, arguments).name} : {result_type}")
+        y = out.reshape(write_problem(out, computed or conv, arguments), result.shape)
+        out.line(f"return {y.name} : {result_type}")
     return out

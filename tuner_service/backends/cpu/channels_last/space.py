@@ -22,7 +22,7 @@ from .geometry import Geometry, Strides, geometry_of, geometry_of_root
 from .int8.layer import int8_layer
 
 _CUTOFF = 1.5
-"""Times the best cost. A trial keeps the filter cached, which would flatter a larger one."""
+"""Times the best cost. A dearer point is not worth its trial."""
 _FEW_OUTPUTS = 4
 """Channels that may as well be stored one by one."""
 _MANY_PIXELS = 96
