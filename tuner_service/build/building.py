@@ -13,8 +13,9 @@ from tuner_service.importers.reading import printable
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
-from tuner_service.records import Candidate, Knobs, Pins, Target, Winner
+from tuner_service.records import DEFAULT, Candidate, Knobs, Pins, Target, Winner
 from tuner_service.records.options import Accept
+from tuner_service.runtime.estimate import MIN_GAIN
 from tuner_service.text import first_of
 
 from .applying import build_model
@@ -215,7 +216,8 @@ class _Builder:
 
 
 def _is_doubtful(winner: Winner | None) -> bool:
-    """IREE's default takes a predicted kernel's place only after a settled race against one."""
+    """IREE's default takes a predicted kernel's place only if it has beaten one for certain."""
     if not winner or winner.status != "default_wins":
         return False
-    return not winner.settled or winner.evidence.raced < 2
+    rivals = [each.timing.median_us for each in winner.finalists if each.knobs != DEFAULT.knobs]
+    return not winner.settled or min(rivals, default=0) < MIN_GAIN * winner.best.median_us

@@ -27,7 +27,7 @@ from .spec_files import write_spec
 from .winners import look_up
 from .work import batch_request, name_of, options_of, retune_of, work_of
 
-_EARLY = 0.6
+_EARLY = 0.8
 """Of a total budget. A search that it cuts short runs longer."""
 _ENDING_SHARE, _ENDING_S = 0.05, 3.0
 """Kept of a total budget for the command's own end: the smaller of the two."""
@@ -159,9 +159,14 @@ def tune_model(
         listener.warn(
             f"the budget reaches only the largest {len(reached)} of {len(items)} problems"
         )
-    searched = len(items) > 1 and max_trials is None and not all(x.job.cached for x in reached)
+    searched = max_trials is None and sum(bool(x.winner) and not x.job.cached for x in reached) > 1
     spent_s = time.monotonic() - started
-    if searched and not tuned.interrupted and spent_s < _EARLY * (total_budget or 0):
+    if (
+        searched
+        and len(reached) == len(items)
+        and not tuned.interrupted
+        and spent_s < _EARLY * (total_budget or 0)
+    ):
         listener.note(
             f"The search stopped after {spent_s:.0f} s: no layer has enough left to gain."
         )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import iree.compiler  # noqa: F401  Waits for a thread that is still registering the dialects.
 from iree.compiler.dialects import linalg
 
 from tuner_service.problem import Conv

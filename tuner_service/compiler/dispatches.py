@@ -6,6 +6,7 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
+import iree.compiler  # noqa: F401  Waits for a thread that is still registering the dialects.
 from iree.compiler.dialects import iree_codegen, linalg
 
 from tuner_service.records import Entry, Target

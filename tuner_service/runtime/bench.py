@@ -90,8 +90,8 @@ class Bench:
         sampler, conv = self._bound(module, data, result).sample, data.conv
         if not (conv.constant_filter and self._machine.is_host):
             return Contestant(sampler, module.repeat)
-        views = [result, *(x for i, x in enumerate(data.arguments) if i not in conv.constants)]
-        return Contestant(with_cold_filter(sampler, [x.get_buffer() for x in views]), cold=True)
+        twin = self._bound(module, data, result).sample
+        return Contestant(with_cold_filter(sampler, twin), cold=True)
 
     def _bound(self, module: Module, data: _Data, result: Any) -> Program:
         types, values = data.conv.arguments, data.case.arguments

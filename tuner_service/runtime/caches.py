@@ -1,6 +1,5 @@
 """Gives a layer's call the caches that it finds in a model."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,23 @@ from .stopwatch import Sample, Sampler
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _USUAL_BYTES, _MOST_BYTES = 32 * 2**20, 96 * 2**20
 _LINE_WORDS = 8
+_LONG_CALL_S = 0.02
+"""Such a call loses next to nothing to the first reading of its filter."""
 
 
-def with_cold_filter(sampler: Sampler, activations: Sequence[Any]) -> Sampler:
-    """The other layers have evicted the filter, and have just written or read these buffers."""
-    arrays = [x.map().asarray([x.byte_length()], np.dtype(np.uint8)) for x in activations]
+def with_cold_filter(sampler: Sampler, twin: Sampler) -> Sampler:
+    """`twin` runs on the same tensors, but with another copy of the filter.
+
+    So it leaves the activations and the runtime's own code where the layer before would.
+    """
+    last = Sample(0)
 
     def sample(calls: int) -> Sample:
-        _other_weights()[::_LINE_WORDS].max()
-        for array in arrays:
-            array.max()
-        return sampler(1)
+        nonlocal last
+        if last.seconds < _LONG_CALL_S:
+            _other_weights()[::_LINE_WORDS].max()
+            twin(1)
+        return (last := sampler(1))
 
     return sample
 

@@ -18,8 +18,8 @@ from .task import BuildRequest, Search, Task
 
 HEAVY_SPILLS = 32
 _QUEUED_PER_COMPILER = 3
-_LEAST_GAIN = 5e-4
-"""Of a model's time. Its search ends when no trial promises that much."""
+_PATIENCE, _LEAST_PATIENCE, _LEAST_GAIN = 2, 40, 0.005
+"""A model's search ends once so many trials for each layer have saved less than this share."""
 _PLANNED_SHARE, _GUESSED_SHARE = 0.7, 0.3
 """How much of the time left one batch may be planned for: with measured costs, and without."""
 _SHORT_RACE_S, _LONG_RACE_S = 2.0, 15.0
@@ -66,30 +66,24 @@ class Progress:
 
 
 def next_trials(
-    tasks: Sequence[Progress], room: Sequence[int], most: int, seconds: float, least_s: float = 0
+    tasks: Sequence[Progress], room: Sequence[int], most: int, seconds: float
 ) -> list[int]:
-    """Indices of tasks, by expected gain per second. None occurs more often than its `room`.
-
-    A trial must promise to save `least_s`.
-    """
+    """Indices of tasks, by expected gain per second. None occurs more often than its `room`."""
     # The best rates that any task has reached serve as the device's roofline.
     flops_per_s = max((each.flops / each.best_s for each in tasks), default=1)
     bytes_per_s = max((each.bytes / each.best_s for each in tasks), default=1)
     chosen: list[int] = []
 
-    def gain_s(index: int) -> float:
+    def gain(index: int) -> float:
         task = tasks[index]
         # Even the most efficient task may lose another 15%, and returns diminish with the trials.
-        bound_s = 0.85 * max(task.flops / flops_per_s, task.bytes / bytes_per_s)
+        least_s = 0.85 * max(task.flops / flops_per_s, task.bytes / bytes_per_s)
         tried = max(task.tried + chosen.count(index), 1)
-        return float(task.count * (task.best_s - bound_s) / tried**1.5)
-
-    def rate(index: int) -> float:
-        return gain_s(index) / max(tasks[index].trial_s, 1e-3)
+        return float(task.count * (task.best_s - least_s) / tried**1.5 / max(task.trial_s, 1e-3))
 
     while len(chosen) < most:
-        fitting = (i for i, x in enumerate(tasks) if x.trial_s <= seconds and gain_s(i) >= least_s)
-        best = max((i for i in fitting if chosen.count(i) < room[i]), key=rate, default=None)
+        fitting = (i for i, task in enumerate(tasks) if task.trial_s <= seconds)
+        best = max((i for i in fitting if chosen.count(i) < room[i]), key=gain, default=None)
         if best is None:
             break
         chosen.append(best)
@@ -110,6 +104,8 @@ class _Scheduler:
         """The cost of starting a task, and of a FLOP of its default. Guessed at first."""
         self._building: dict[Future[Built], list[BuildRequest]] = {}
         self._ready: Built = {}
+        self._totals: list[float] = []
+        """The model's time after each trial."""
         self._measuring: dict[Future[tuple[Trial, Module | None]], tuple[BuildRequest, Runner]] = {}
         self._idle: dict[Runner, Search | None] = dict.fromkeys(harness.runners)
         """With the task whose data each has loaded."""
@@ -212,6 +208,13 @@ class _Scheduler:
                 self._idle[runner], progressed = request.search, True
                 with request.search.catching():
                     request.search.finish(request, *future.result())
+                self._totals.append(sum(s.task.count * s.best_s for s in _live(self._started)))
+
+    @property
+    def _has_stalled(self) -> bool:
+        trials = max(_PATIENCE * len(self._started), _LEAST_PATIENCE)
+        earlier = self._totals[:-trials] if self._shared else []
+        return bool(earlier) and self._totals[-1] > (1 - _LEAST_GAIN) * earlier[-1]
 
     def _start_trials(self, deadline_s: float, grace_s: float) -> None:
         """Kernels that spill rarely win and may run long, so they go last and get no grace."""
@@ -229,7 +232,7 @@ class _Scheduler:
             self._measuring[self._harness.run_pool.submit(*job)] = request, runner
 
     def _start_builds(self, deadline_s: float) -> None:
-        if self._exclusive and (self._building or self._measuring):
+        if self._has_stalled or (self._exclusive and (self._building or self._measuring)):
             return
         harness, searches = self._harness, list(_live(self._started))
         seconds = _PLANNED_SHARE * (deadline_s - harness.elapsed_s)
@@ -243,8 +246,7 @@ class _Scheduler:
             for search in searches
         ]
         requests: list[BuildRequest] = []
-        least_s = self._shared * _LEAST_GAIN * sum(s.task.count * s.best_s for s in searches)
-        for index in next_trials(list(map(_progress, searches)), room, most, seconds, least_s):
+        for index in next_trials(list(map(_progress, searches)), room, most, seconds):
             with searches[index].catching():
                 requests += filter(None, [searches[index].ask()])
         self._building |= start_builds(harness, requests, self._merge, deadline_s)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import iree.compiler  # noqa: F401  Waits for a thread that is still registering the dialects.
 from iree.compiler.dialects import iree_gpu
 
 from tuner_service.compiler.dispatches import Dispatch

@@ -12,6 +12,7 @@ from .direct import Direct
 from .geometry import Geometry
 from .staging import pitch
 from .winograd import Winograd
+from .winograd_1d import SCHEME, Winograd1d
 
 _LATENCY, _ISSUE_WIDTH = 4, 4
 _L2_BYTES_PER_CYCLE = 32
@@ -19,10 +20,10 @@ _WAYS, _WAY_BYTES = 8, 4096
 
 
 def step_cycles(rows: int, vectors: int, fold: int = 1, unroll: int = 1) -> float:
-    """Of one K step. Two multiply-adds and two loads issue in a cycle."""
+    """Of one K step. Two multiply-adds issue in a cycle, and nearly two loads."""
     products, loads = rows * vectors, rows + vectors
     issued = products + vectors + rows * (vectors > 1 or fold > 1) + 4 / unroll
-    busiest = max(products / 2, loads / 2, issued / _ISSUE_WIDTH, _LATENCY + 0.5)
+    busiest = max(products / 2, loads / 1.7, issued / _ISSUE_WIDTH, _LATENCY + 0.5)
     return busiest + 0.2 * loads + 0.2 / unroll
 
 
@@ -53,6 +54,8 @@ def direct_cycles(point: Direct) -> float:
     spilled = _ramp((block + 2 * panel) / cpu.l2, 0.7, 1.7)
     reread = block * point.panels + weights * min(point.tiles - 1, 3)
     memory += (spilled * reread + (parts - 1) * block) * blocks / cpu.l3_rate
+    # Threads that share a block's rows each write parts of them, which no prefetcher follows.
+    compute += (parts > 1) * shape.conv.operands[2].bytes / cpu.l3_rate
     if not point.staged and shape.across.skip > 1 and 4 * point.output_steps[1] % _WAY_BYTES == 0:
         compute *= 1.2
     if point.prefetch:
@@ -84,6 +87,23 @@ def winograd_cycles(point: Winograd) -> float:
     memory += (again + spilled) / cpu.l3_rate
     total = _overlapped(compute, memory) + transforms + 3000 * (not point.staged)
     return _shared(total, point.blocks * (1 if point.staged else point.panels), cpu.threads)
+
+
+def winograd_1d_cycles(point: Winograd1d) -> float:
+    shape, cpu, blocks, points = point.geometry, point.cpu, prod(point.tasks), SCHEME.points
+    in_l1 = 4 * point.panel_size < cpu.l1 * 0.6 and point.block > point.rows
+    from_l2 = (4 * point.width * (not in_l1) + 8 * point.rows) / _L2_BYTES_PER_CYCLE
+    step = _overlapped(step_cycles(point.rows, point.vectors, 1, point.unroll), from_l2)
+    tile = point.fours * (shape.inputs * step + 3) + 30 + 2 * point.rows * point.vectors
+    compute = points * point.panels * point.block / point.rows * tile
+    compute *= _set_conflicts(point.rows, pitch(shape.inputs))
+    transforms = (point.block + point.halo) * (40 * -(-shape.inputs // cpu.lanes) + 20)
+    transforms += point.block * point.panels * point.vectors * (20 + 4 * _epilogue(shape))
+    weights, held = 4 * points * point.panels * point.panel_size, 4 * point.scratch_size
+    again = weights * (blocks - 1) * _ramp((weights + held) / cpu.l2, 0.5, 2)
+    spilled = _ramp(held / cpu.l2, 0.4, 1.2) * held * point.panels * blocks
+    memory = weights * min(cpu.threads, blocks) / cpu.memory_rate + (again + spilled) / cpu.l3_rate
+    return _shared(_overlapped(blocks * compute, memory) + blocks * transforms, blocks, cpu.threads)
 
 
 def depthwise_cycles(point: Depthwise) -> float:

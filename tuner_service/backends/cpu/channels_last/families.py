@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import product
-from math import prod
+from math import lcm, prod
 from typing import Any, TypeVar
 
 from tuner_service.codegen.calls import function_of
@@ -11,11 +11,12 @@ from tuner_service.codegen.family import KernelFamily
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.inject import arguments_of, inject, operands_of, result_of, whole_entry
 from tuner_service.graph.graph import Node
+from tuner_service.problem.dtypes import is_integer
 from tuner_service.records import Entry, Knobs, Pins
 
 from ..builder import Dispatches
 from ..microkernel import pieces, tile_sizes
-from .costs import depthwise_cycles, direct_cycles, step_cycles, winograd_cycles
+from .costs import depthwise_cycles, direct_cycles, step_cycles, winograd_1d_cycles, winograd_cycles
 from .depthwise import Depthwise
 from .direct import Direct
 from .floats import FloatKernel, FloatLayer
@@ -23,17 +24,20 @@ from .geometry import Axis
 from .int8.kernel import Int8Kernel
 from .int8.layer import Int8Layer
 from .winograd import Winograd
+from .winograd_1d import SIDE, Winograd1d
 
 PIPELINE = "ChannelsLast"
 _MOST_ROWS, _MOST_VECTORS, _MOST_SPANS, _MOST_TAPS = 16, 6, 6, 64
 _WINOGRAD_DEPTHS = range(16, 1025)
 """Less does not repay the transforms, and with more, small integers may not stay exact."""
+_FEWEST_CHANNELS, _DEEPEST_ROW = 8, 2**14
+"""Likewise along one axis."""
 
-Point = TypeVar("Point", Direct, Depthwise, Winograd)
+Point = TypeVar("Point", Direct, Depthwise, Winograd, Winograd1d)
 
 
 def definitions(
-    layer: FloatLayer, point: Direct | Depthwise | Winograd, node: Node | None = None
+    layer: FloatLayer, point: Direct | Depthwise | Winograd | Winograd1d, node: Node | None = None
 ) -> str:
     """With `node`, for a call of the model's own."""
     conv, root, host = layer.conv, layer.root, Dispatches(layer.cpu)
@@ -209,6 +213,54 @@ class WinogradFamily(LayerFamily[Winograd]):
             yield rows * -(-count // _divisible(-(-count // most), 1, threads))
 
 
+class Winograd1dFamily(LayerFamily[Winograd1d]):
+    algorithm = "winograd"
+    variety = {"rows vectors": 0.06}  # noqa: RUF012
+
+    @property
+    def fixed(self) -> Knobs:
+        return super().fixed | {"axes": 1}
+
+    def point_type(self, rows: int, vectors: int, block: int, unroll: int) -> Winograd1d:
+        return Winograd1d(self.geometry, self.cpu, rows, vectors, block, unroll)
+
+    def applies(self) -> bool:
+        shape, across = self.geometry, self.geometry.across
+        dense = shape.groups == shape.x.channel == shape.y.channel == 1 and not shape.depthwise
+        slides = across.stride == 1 and across.tap_step > 0 and 3 <= across.taps <= _MOST_TAPS
+        fits = shape.inputs >= _FEWEST_CHANNELS and shape.depth <= _DEEPEST_ROW
+        return (
+            dense
+            and slides
+            and fits
+            and shape.down.is_pointwise
+            and not is_integer(shape.conv.dtype)
+        )
+
+    def domains(self) -> Domains:
+        shape, dilation = self.geometry, self.geometry.across.tap_step
+        tiles = -(-shape.across.size // SIDE)
+
+        def blocks(rows: int) -> Iterator[int]:
+            step, lines = lcm(rows, dilation), shape.batch * shape.down.size
+            for most in 24, 36, 48, 72, 96, 144:
+                count = _divisible(-(-tiles // max(most, step)), lines, self.cpu.threads)
+                yield -(-tiles // (count * step)) * step
+
+        whole = self._register_tiles(min(tiles, 720), [1], shape.depth // 2)
+        return {
+            "rows vectors": [tile[:2] for tile in whole[:4]],
+            "unroll": lambda rows, vectors: self._unroll(rows * vectors, shape.inputs),
+            "block": lambda rows: dict.fromkeys(blocks(rows)),
+        }
+
+    def is_legal(self, point: Winograd1d) -> bool:
+        return 4 * point.scratch_size < 8 * self.cpu.l2
+
+    def cost(self, point: Winograd1d) -> float:
+        return winograd_1d_cycles(point)
+
+
 class DepthwiseFamily(LayerFamily[Depthwise]):
     algorithm = "depthwise"
 
@@ -234,7 +286,7 @@ class DepthwiseFamily(LayerFamily[Depthwise]):
         return depthwise_cycles(point)
 
 
-FAMILIES = DirectFamily, WinogradFamily, DepthwiseFamily
+FAMILIES = DirectFamily, Winograd1dFamily, WinogradFamily, DepthwiseFamily
 
 
 def _fitting(axis: Axis, span: int) -> int:

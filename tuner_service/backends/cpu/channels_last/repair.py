@@ -27,18 +27,40 @@ class Origin(NamedTuple):
     pixel: Index
 
 
+def filter_gains(out: FloatKernel, taps: Tensor, width: int) -> Tensor:
+    """From the direct kernel's panels."""
+    inputs = out.geometry.inputs
+    loops = {"taps": taps.shape[0] // (inputs * width), "inputs": inputs, "lanes": width}
+    source, result, once = (taps, dense(loops)), dense({"inputs": inputs}), out.constant_filter
+    return peaks(out.host, "filter_gains", loops, source, result, as_gains=True, constant=once)
+
+
+def pixel_peaks(
+    out: FloatKernel,
+    gains: Tensor,
+    starts: Sequence[Index],
+    read: Callable[[Index, Index, int], str],
+) -> list[str]:
+    channels = out.geometry.inputs
+    lanes = min(out.lanes, channels)
+
+    def step(number: Index, found: list[str]) -> list[str]:
+        channel = out.min(number * lanes, channels - lanes)
+        gain = out.load(out.input(gains) + channel, lanes)
+        values = (magnitude(out, read(at + channel, channel, lanes), gain) for at in starts)
+        return [largest(out, *pair) for pair in zip(found, values, strict=True)]
+
+    found = out.fold((0, -(-channels // lanes)), [out.zeros(lanes, "i32")] * len(starts), step)
+    return [out.reduce("maxsi", each) for each in found]
+
+
 class RangeCheck:
     def __init__(self, out: FloatKernel, outputs: int, vectors: int, taps: Tensor) -> None:
         """`taps` are the direct kernel's panels."""
         self._outputs, self._vectors, self._taps = outputs, vectors, taps
         self.stage = Stage(out.geometry, outputs, outputs)
         """Holds the inputs of a tile that is repaired."""
-        inputs, width = out.geometry.inputs, vectors * out.lanes
-        loops = {"taps": taps.shape[0] // (inputs * width), "inputs": inputs, "lanes": width}
-        source, result, once = (taps, dense(loops)), dense({"inputs": inputs}), out.constant_filter
-        self._gains = peaks(
-            out.host, "filter_gains", loops, source, result, as_gains=True, constant=once
-        )
+        self._gains = filter_gains(out, taps, vectors * out.lanes)
 
     def start(self, out: FloatKernel) -> None:
         out.store(out.zeros(out.lanes, "i32"), out.stack("peak", out.lanes, "i32"))
@@ -65,24 +87,9 @@ class RangeCheck:
                 for start, axis in zip(origin[1:], axes, strict=True)
             )
             starts = [out.precompute(shape.x.at(origin.image, *at)) for at in product(rows, pixels)]
-            central = self._pixel_peaks(out, starts, out.read)
+            central = pixel_peaks(out, self._gains, starts, out.read)
             peak = out.select(fails(out, peak, *central), peak, 0)
         out.store(out.bitcast(peak, "f32"), result)
-
-    def _pixel_peaks(
-        self, out: FloatKernel, starts: Sequence[Index], read: Callable[[Index, Index, int], str]
-    ) -> list[str]:
-        channels = out.geometry.inputs
-        lanes = min(out.lanes, channels)
-
-        def step(number: Index, found: list[str]) -> list[str]:
-            channel = out.min(number * lanes, channels - lanes)
-            gain = out.load(out.input(self._gains) + channel, lanes)
-            values = (magnitude(out, read(at + channel, channel, lanes), gain) for at in starts)
-            return [largest(out, *pair) for pair in zip(found, values, strict=True)]
-
-        found = out.fold((0, -(-channels // lanes)), [out.zeros(lanes, "i32")] * len(starts), step)
-        return [out.reduce("maxsi", each) for each in found]
 
     def repair(
         self, out: FloatKernel, origin: Origin, result: Pointer, panel: Index, staged: Pointer
@@ -94,8 +101,11 @@ class RangeCheck:
         with out.when(out.compare(peak, "ne", 0)):
             stage.fill(out, staged, image, top + shape.down.reach[0], left + shape.across.reach[0])
             with out.loop(0, side * side) as i:
-                found = self._pixel_peaks(
-                    out, [i * steps.pixel], lambda at, _, lanes: out.load(staged + at, lanes)
+                found = pixel_peaks(
+                    out,
+                    self._gains,
+                    [i * steps.pixel],
+                    lambda at, _, lanes: out.load(staged + at, lanes),
                 )
                 out.store(found[0], pixels + i)
             (peak,) = out.fold(

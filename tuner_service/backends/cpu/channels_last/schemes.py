@@ -1,7 +1,8 @@
-"""Winograd's transforms along one axis, for 3 taps. Integer coefficients keep integers exact."""
+"""Winograd's transforms along one axis. Integer coefficients keep integers exact."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from ..builder import Builder
 
@@ -96,6 +97,35 @@ class F43(Scheme):
             out.fma(far_even, 4, even),
             out.add(out.fma(far_odd, 8, odd), f),
         ]
+
+
+class F44(F43):
+    """F(4, 4), which also takes the point 1/2. It serves one axis, so it is scaled once."""
+
+    points, scale = 7, 360
+    _POINTS = (0, 1, -90), (1, 1, -60), (-1, 1, 20), (2, 1, 5), (-2, 1, -3), (1, 0, 180), (1, 2, 4)
+    """Each as a fraction, with its factor."""
+
+    def filter(self, out: Builder, taps: Sequence[str]) -> list[str]:
+        """Missing taps are zeros."""
+        found = []
+        for above, below, factor in self._POINTS:
+            total = out.zeros(out.lanes)
+            for power, tap in enumerate(taps):
+                total = out.fma(tap, factor * above**power * below ** (3 - power), total)
+            found.append(total)
+        return found
+
+    def input(self, out: Builder, line: Sequence[str]) -> list[str]:
+        others = [out.sub(out.add(after, after), before) for before, after in pairwise(line)]
+        return [*super().input(out, others), out.fma(line[1], 4, out.fma(line[3], -5, line[5]))]
+
+    def output(self, out: Builder, line: Sequence[str]) -> list[str]:
+        *others, half = line
+        return [out.fma(half, 8 >> i, x) for i, x in enumerate(super().output(out, others))]
+
+    def unscale(self, out: Builder, value: str) -> str:
+        return out.fma(value, 1 / self.scale, 0.0)
 
 
 SCHEMES: Mapping[int, Scheme] = {2: F23(), 4: F43()}

@@ -24,6 +24,8 @@ class Stage:
     band: int
     segment: int
     """The block's rows and pixels of outputs."""
+    is_whole: bool = False
+    """Whether it is filled even where no output of a run-time size reads it."""
 
     @property
     def skips(self) -> tuple[int, int]:
@@ -79,7 +81,7 @@ class Stage:
 
     def _needed(self, out: FloatKernel, axis: Axis, start: Index, most: int) -> Index:
         """A run-time size may leave much of a block unused."""
-        if isinstance(axis.size, int) or axis.skip > 1:
+        if isinstance(axis.size, int) or axis.skip > 1 or self.is_whole:
             return most
         return out.min(axis.reach[0] + axis.span(axis.positions) - start, most)
 

@@ -5,6 +5,7 @@ broadcast from wherever they lie. Only a block's queries and results are transpo
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from tuner_service.codegen.calls import Point
@@ -16,12 +17,12 @@ from tuner_service.problem.sizes import Size, is_at_most, nominal
 
 from ..builder import Index, Pointer, Type
 from ..host import Cpu
-from ..microkernel import KLoop, Operand, accumulate, zero_tile
+from ..microkernel import LINE, KLoop, Operand, accumulate, zero_tile
 from .family import LOWEST, OperationFamily, OperationKernel
 
 _STACK_ITEMS = 32 * 1024 // 4
 """IREE's limit. Its workgroup memory is larger, but absent where the caches' sizes are unknown."""
-_MOST_KEYS, _MOST_ROWS = 96, 12
+_MOST_KEYS, _MOST_ROWS, _UNROLL = 96, 12, 4
 
 
 class _Strides(NamedTuple):
@@ -115,7 +116,9 @@ class _QueryBlock:
         def key_block(number: Index, state: list[str]) -> list[str]:
             start, end = (each * rows for each in out.share(number, blocks, tiles))
             count = out.precompute(out.min(end, op.keys) - start)
-            self._score(self._token(op.k, k, start), start, count, rows)
+            self._score(
+                self._token(op.k, k, start), self._token(op.v, v, start), start, count, rows
+            )
             for mask, fills, values in zip(op.masks, op.operation.fills, masks, strict=True):
                 self._mask_scores(mask, fills, values + start, count)
             rescale, state = self._softmax(count, state[:vectors], state[vectors:])
@@ -132,17 +135,31 @@ class _QueryBlock:
             factors = out.choose(out.in_bounds((0, op.keys)), factors.copy, zeros)
         self._store_result(y, factors)
 
-    def _score(self, keys: Pointer, start: Index, count: Index, rows: int) -> None:
+    def _score(self, keys: Pointer, ahead: Pointer, start: Index, count: Index, rows: int) -> None:
         out, op, queries = self._out, self._op, Operand(self._queries, width=self._width)
+
+        unroll = _UNROLL if isinstance(op.depth, int) else 1
 
         def write(_: Index, first: Index, height: int) -> None:
             x = Operand(keys + first * op.k.token, op.k.token)
             loop = KLoop(op.depth, op.k.feature, self._width)
-            tile = accumulate(out, zero_tile(out, height, self._vectors), x, queries, [loop])
+            self._prefetch(op.k, keys, first + rows, height, op.depth)
+            self._prefetch(op.v, ahead, first, height, op.value_depth)
+            tile = accumulate(
+                out, zero_tile(out, height, self._vectors), x, queries, [loop], unroll
+            )
             for i, values in enumerate(tile):
                 self._store_row(values, self._scores, first + i)
 
         out.tiles(start, count, op.keys, rows, write)
+
+    def _prefetch(
+        self, strides: _Strides, start: Pointer, first: Index, tokens: int, depth: int
+    ) -> None:
+        """A head's rows lie too far apart for the hardware to."""
+        base = self._out.base(start + first * strides.token)
+        for token, line in product(range(tokens * (strides.feature == 1)), range(0, depth, LINE)):
+            self._out.prefetch(base + token * strides.token + line)
 
     def _mask_scores(self, mask: _Strides, fills: bool, values: Pointer, count: Index) -> None:
         out = self._out
