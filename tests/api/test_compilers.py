@@ -6,7 +6,7 @@ import pytest
 
 from tests.store.samples import OLDER, TARGET, store_winner, winner
 from tests.support import SMALL, conv, tuner
-from tuner_service.backends import build, make_space, make_target
+from tuner_service.backends import build, isolated, make_space, make_target
 from tuner_service.compiler.emit import emit
 from tuner_service.jobs import lookup
 from tuner_service.records import Candidate, Entry, Module
@@ -69,7 +69,7 @@ def test_accepting_only_exact_winners_leaves_out_a_stale_one(http, service):
 def test_one_request_predicts_a_whole_model_for_a_bare_architecture(http, monkeypatch):
     monkeypatch.setattr(lookup, "MAX_ADAPTED", 1)
     monkeypatch.setattr(lookup, "MAX_PREDICTED", 3)
-    monkeypatch.setattr(lookup, "_PER_CHILD", 2)
+    monkeypatch.setattr(isolated, "_SHARE", 2)
     layers = [SMALL | {"batch": size} for size in (1, 2, 3, 4)]
     found = post(http, "lookup", problems=layers, target="znver4", accept="predicted")
     assert matches(found) == ["predicted"] * 3 + ["none"]

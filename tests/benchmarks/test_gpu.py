@@ -47,6 +47,16 @@ def test_it_rehearses_on_an_emulated_h100(emulated, tmp_path, faults):
     assert all(trial["id"] in exported for trial in layer["trials"])
 
 
+def test_it_rehearses_a_whole_model(emulated, tmp_path):
+    emulated("sm_90")
+    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--models", "-o", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr
+    (row,) = json.loads((tmp_path / "models.json").read_text())
+    assert (row["error"], "predicted kernels" in row["coverage"]) == ("", True)
+    assert "No time is a measurement" in (tmp_path / "models.md").read_text()
+
+
 @pytest.mark.thorough
 def test_it_goes_on_past_a_layer_that_hangs(emulated, tmp_path):
     emulated("gfx942", inject={1: "hang"})

@@ -105,9 +105,10 @@ def test_tune_then_compile_and_build_on_without_the_service(tmp_path):
     report = json.loads(done.stdout)
     assert report[1]["status"] == "applied"
     assert "outputs differ by" in done.stderr and "Winners cover 100%" in done.stderr
+    assert "x the predicted build" in done.stderr
     with closing(open_database()) as service:
         stored = [[each.model for each in x.model_results] for x in service.batches().items]
-    assert stored == [[], ["net.onnx"]]
+    assert stored == [["net.onnx"]]
 
     with service_down() as down:
         out.unlink()

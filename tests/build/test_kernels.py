@@ -5,12 +5,12 @@ import re
 import numpy as np
 import onnx
 
+from tests.build.memory import freed_in_calls
 from tests.build.test_planned import built_right
 from tests.compiler.running import machine
 from tests.graph import attentions
 from tests.graph.sketch import Sketch, assert_close, run
 from tuner_service import compile_model
-from tuner_service.compiler import transients
 
 
 def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
@@ -31,16 +31,11 @@ def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
     module = built_right(tmp_path, s, s.model(*outputs), accept="predicted").module
     kinds = "pool concat mean resample normalize softmax attention transpose"
     assert [kind for kind in kinds.split() if f"_{kind}\0".encode() not in module] == []
-    assert len(set(re.findall(rb"between_\w+_normalize\0", module))) == 2
+    assert len(set(re.findall(rb"kernel_\w+_normalize\0", module))) == 2
 
 
 def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypatch):
-    def watched(path, keep=transients.keep_transients):
-        keep(path)
-        left.append(path.read_text().count("stream.resource.dealloca"))
-
-    s, left = Sketch(), []
-    monkeypatch.setattr(transients, "keep_transients", watched)
+    s, left = Sketch(), freed_in_calls(monkeypatch)
     model = s.model(s("GlobalAveragePool", s("Relu", s.conv(s.input(1, 3, 64, 64), 16, 1))))
     onnx.save(model, path := tmp_path / "m.onnx")
     built = compile_model(path, device="local-sync", accept="predicted")

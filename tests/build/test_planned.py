@@ -21,9 +21,10 @@ from tuner_service.backends.devices import attach
 from tuner_service.build.guesses import guesses_for
 from tuner_service.build.mlir import Mlir
 from tuner_service.build.model import Model, open_model
+from tuner_service.build.winners import Stored
 from tuner_service.errors import InputError
 from tuner_service.listener import Listener
-from tuner_service.records import Fault, Pins
+from tuner_service.records import DEFAULT, Fault, Finalist, Pins, Timing
 
 HERE = {"device": "local-sync"}
 
@@ -77,7 +78,9 @@ def test_a_layer_takes_the_knobs_that_won_unfused():
     knobs = next(each for each in reversed(others) if each["pipeline"] == first["pipeline"])
 
     def taken(knobs):
-        guess = guesses_for(target, [layer], "exact", Pins(), {}, Listener(), {layer.key: knobs})
+        guess = guesses_for(
+            target, [layer], Stored(), "exact", Pins(), Listener(), {layer.key: knobs}
+        )
         return guess[layer.key].candidate.knobs, guess[layer.key].match
 
     assert taken(knobs) == (knobs, "nearest")
@@ -109,7 +112,9 @@ def test_each_level_takes_in_those_before_it():
         store(problem, first_winner(problem, where), where)
 
     def matches(accept, convs=(old, near, similar, new), faults={}):  # noqa: B006
-        found = guesses_for(target, convs, accept, Pins(), faults, Listener(said.append))
+        found = guesses_for(
+            target, convs, Stored({}, faults), accept, Pins(), Listener(said.append)
+        )
         return [found[c.key].match if c.key in found else None for c in convs]
 
     said = []
@@ -147,7 +152,7 @@ def test_a_gpu_runs_the_plan(tmp_path, emulated):
 
 
 def test_a_plan_that_fails_gives_way_to_the_imported_model(tmp_path, monkeypatch):
-    def lowered(model, *_):
+    def lowered(model, *_, **__):
         (mlir := tmp_path / "plan.mlir").write_text("no.such_op")
         return Mlir(model.path, mlir, tmp_path), set()
 
@@ -155,3 +160,25 @@ def test_a_plan_that_fails_gives_way_to_the_imported_model(tmp_path, monkeypatch
     built = compile_model(networks.single(tmp_path / "m.onnx", "Relu"), **HERE)
     assert "built op by op, since its plan failed" in built.warnings[-1]
     machine("local-sync").load(built.module, "net")
+
+
+@pytest.mark.parametrize(
+    ("settled", "rival_us", "status"),
+    [(True, 3, "default_wins"), (False, 3, "unmeasured"), (True, 1.9, "unmeasured")],
+)
+def test_only_a_default_that_beat_our_kernel_takes_its_place(tmp_path, settled, rival_us, status):
+    def lost(winner):
+        time = winner.baseline
+        raced = (
+            Finalist(DEFAULT.knobs, time),
+            Finalist(winner.candidate.knobs, Timing(rival_us, 0, 5)),
+        )
+        fields = {"candidate": DEFAULT, "best": time, "settled": settled, "finalists": raced}
+        return replace(winner, status="default_wins", **fields)
+
+    s = Sketch()
+    onnx.save(s.model(s("Relu", s.conv(s.input(1, 3, 6, 6), 8))), path := tmp_path / "m.onnx")
+    store_for(path, attach("local-sync").target, lost)
+    built = compile_model(path, **HERE)
+    assert [layer.status for layer in built.layers] == [status]
+    assert (b"direct_3_8" in built.module) == (status == "unmeasured")

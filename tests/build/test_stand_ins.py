@@ -58,11 +58,12 @@ def test_a_fault_that_only_a_job_saw_counts_too(tmp_path, monkeypatch):
 
 def test_the_commands_need_neither_a_database_nor_the_service(tmp_path):
     path, out = model_of(FAULTY, tmp_path), tmp_path / "m.vmfb"
-    spec = tuner("spec", path, "--target=sm_75", "-o", tmp_path / "s.mlir", "--json")
+    asked = "spec", path, "--target=sm_75", "--accept=exact", "-o", tmp_path / "s.mlir", "--json"
+    spec = tuner(*asked)
     assert "stands in" in spec.stderr
     run_compiler([path, *json.loads(spec.stdout)["compile_flags"], f"-o={tmp_path / 'own.vmfb'}"])
     with service_down() as down:
-        again = tuner("spec", path, "--target=sm_75", "-o", tmp_path / "s.mlir", "--json", env=down)
+        again = tuner(*asked, env=down)
         strict = "compile", path, "--target=sm_75", "-o", out, "--strict"
         refused = tuner(*strict, env=down, check=False)
     assert again.stdout == spec.stdout

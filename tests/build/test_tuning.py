@@ -1,13 +1,16 @@
 """What is tuned for an ONNX model, and in which order."""
 
+import onnx
 from onnx import helper
 
 from tests.build import networks
+from tests.graph.sketch import Sketch
 from tests.support import tuner
 from tuner_service import compile_model, tune_model
 from tuner_service.build.model import open_model
 from tuner_service.compiler import proof
 from tuner_service.compiler.invoke import run_compiler
+from tuner_service.tuning import scheduler
 
 HERE = {"device": "local-sync"}
 
@@ -19,6 +22,8 @@ def test_one_total_budget_serves_our_build_and_the_users_own(tmp_path):
     ]
     path = networks.save(tmp_path / "net.onnx", nodes)
     assert len(tune_model(path, total_budget=900, max_trials=1, **HERE).results) == 1
+    untuned = tuner("spec", path, "-o", tmp_path / "spec.mlir").stderr
+    assert f"unmeasured on its target; `tuner tune {path} -o SPEC` tunes them" in untuned
     tuned = tune_model(path, total_budget=900, max_trials=1, output=tmp_path / "o.mlir", **HERE)
     convs = [result.item.conv for result in tuned.results]
     assert [conv.constant_filter for conv in convs] == [True, False]
@@ -36,3 +41,15 @@ def test_one_total_budget_serves_our_build_and_the_users_own(tmp_path):
         )
     assert entries
     assert set(proof.uses(entries, tmp_path / "dumps")) == set(entries)
+
+
+def test_a_search_that_gains_nothing_stops_and_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "_LEAST_PATIENCE", 0)
+    monkeypatch.setattr(scheduler, "_LEAST_GAIN", 0.99)
+    s, said = Sketch(), []
+    model = s.model(s.conv(s.conv(s.input(1, 32, 20, 20), 48), 64))
+    onnx.save(model, path := tmp_path / "m.onnx")
+    tuned = tune_model(path, total_budget=3600, on_message=said.append, **HERE)
+    assert len(tuned.winners) == 2
+    assert sum(each.job.progress.trials for each in tuned.results) < 20
+    assert said[-1].endswith("no layer has enough left to gain.")

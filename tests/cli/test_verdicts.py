@@ -35,7 +35,9 @@ def test_a_faulty_default_is_explained_and_finalists_listed(tmp_path):
         "winner 1.00 us 0.00 us 5 a=2",
         "1.50 us 0.00 us 5 a=3",
     ]
-    assert "0 winners of" in tuner_in_process("spec", path, "--no-winograd").stderr
+    assert (
+        "0 winners of" in tuner_in_process("spec", path, "--no-winograd", "--accept=exact").stderr
+    )
 
 
 def test_unsettled_and_older_winners_are_flagged_and_counted(tmp_path):

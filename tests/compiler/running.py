@@ -34,7 +34,7 @@ def built_together(pairs, target=None):
     spec = make_spec(target or make_target("cpu"), entries)
     with TemporaryDirectory() as scratch:
         limits = {"scratch": Path(scratch), "timeout_s": 600, "cancelled": lambda: False}
-        modules = build_together("".join(texts), spec, candidates, lambda _: {}, **limits)
+        modules = build_together("".join(texts), spec, candidates, **limits)
     for name, (conv, candidate) in named.items():
         assert name in modules, ("not applied", conv.to_json(), candidate.knobs)
     return [modules[name] for name in named]

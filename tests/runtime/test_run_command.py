@@ -6,8 +6,9 @@ import pytest
 
 from tests.support import tuner
 from tuner_service import compile_model, load
+from tuner_service.build.options import named_file
 from tuner_service.build.verifying.peer import Peer
-from tuner_service.cli.inputs import model_inputs, named_file
+from tuner_service.cli.inputs import model_inputs
 from tuner_service.errors import InputError
 
 
@@ -56,7 +57,7 @@ def test_wrong_inputs_are_named(scorer, tmp_path):
         ([f"y={x}"], "'y' is unknown"),
         ([f"x={x}"] * 2, "given twice"),
         ([str(x)] * 3, "got 3 files"),
-        (["x=absent.npy"], "absent.npy: No such file"),
+        (["x=absent.npy"], "absent.npy: no such file"),
     ]:
         with pytest.raises(InputError, match=message):
             model_inputs(load(scorer / "model.vmfb").inputs, list(map(named_file, given)))

@@ -4,8 +4,10 @@ import subprocess
 import sys
 from itertools import count
 
+import numpy as np
 import pytest
 
+from tuner_service.runtime import caches
 from tuner_service.runtime.estimate import Series, beats, is_settled
 from tuner_service.runtime.stopwatch import Sample, on_the_wall, on_this_thread
 from tuner_service.runtime.timing import Contestant, Ration, Trials, race
@@ -138,3 +140,21 @@ def test_a_slow_baseline_is_called_only_until_its_time_is_confirmed(
         settled,
     )
     assert default.seconds == 1
+
+
+def test_a_race_on_a_crowded_host_is_not_settled_however_well_it_agrees():
+    def waiting(seconds, share):
+        return Series(samples=[Sample(seconds, waited_s=share * seconds)] * 9)
+
+    assert is_settled(waiting(10, 0.1), waiting(1, 0.1))
+    assert not is_settled(waiting(10, 2), waiting(1, 0))
+
+
+def test_a_cold_sample_evicts_then_warms_all_but_the_filter(monkeypatch):
+    def step(name, seconds=0.001):
+        return lambda calls=1: steps.append((name, calls)) or Sample(seconds)
+
+    steps = []
+    monkeypatch.setattr(caches, "_other_weights", lambda: step("evict")() and np.ones(1))
+    Contestant(caches.with_cold_filter(step("own"), step("twin")), call_s=1e-6, cold=True).sample()
+    assert steps == [("evict", 1), ("twin", 1), ("own", 1)]

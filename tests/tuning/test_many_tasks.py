@@ -9,8 +9,10 @@ from tests.emulator import launches
 from tests.support import conv
 from tuner_service.backends import make_space
 from tuner_service.backends.devices import attach
-from tuner_service.records import DEFAULT, Module, Options, Trial
+from tuner_service.records import CHANNELS_FIRST, DEFAULT, Module, Options, Trial
+from tuner_service.tuning import task
 from tuner_service.tuning.builds import grouped, start_builds
+from tuner_service.tuning.evaluator import Evaluator
 from tuner_service.tuning.harness import open_harness
 from tuner_service.tuning.scheduler import Progress, next_trials, schedule
 from tuner_service.tuning.task import BuildRequest, Search, Task
@@ -31,7 +33,7 @@ def test_each_layer_gets_a_checked_winner_and_a_failure_stays_its_own(cpu):
     tasks = [Task(Compiler(c, cpu.target), options, seen.append) for c, seen in trials.items()]
     tasks[2] = replace(tasks[2], options=Options(strategy="none"))
     *winners, failure = schedule(tasks, cpu, 3600)
-    assert "unknown strategy" in str(failure)
+    assert "'none' is unknown" in str(failure)
     for winner, (default, *others) in zip(winners, trials.values(), strict=False):
         assert (default.knobs, [t.status for t in others]) == (DEFAULT.knobs, ["measured"] * 2)
         assert (winner.status, winner.speedup > 2) == ("tuned", True)
@@ -101,3 +103,24 @@ def test_trials_go_where_time_is_still_to_be_gained():
     assert next_trials(layers, room, 5, 100) == [2, 1, 2, 1, 0]
     assert next_trials(layers, room, 5, 2.5) == [2, 1]
     assert next_trials(layers, [0, 1, 0, 0], 5, 100) == [1]
+
+
+def test_a_planned_layers_baseline_is_the_faster_of_the_two_defaults(cpu, monkeypatch):
+    def measure(self, runner, module, *more, real=Evaluator.measure):
+        trial, module = real(self, runner, module, *more)
+        if module.candidate == DEFAULT:
+            trial = replace(trial, timing=replace(trial.timing, median_us=5e6))
+        return trial, module
+
+    def race(evaluator, baseline, *more, real=task.run_race):
+        baselines.append(baseline.module.candidate)
+        return real(evaluator, baseline, *more)
+
+    monkeypatch.setattr(Evaluator, "measure", measure)
+    monkeypatch.setattr(task, "run_race", race)
+    trials, baselines = [], []
+    compiler = Compiler(LAYERS[0], cpu.target)
+    (winner,) = schedule([Task(compiler, Options(max_trials=1), trials.append)], cpu, 20)
+    assert (baselines, winner.status) == ([CHANNELS_FIRST], "tuned")
+    assert max(trials[0].median_us, winner.baseline.median_us) < 1e6
+    assert Compiler(conv(constant_filter=True), cpu.target).defaults == [DEFAULT]

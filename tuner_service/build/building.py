@@ -108,10 +108,14 @@ class _Builder:
         for layer in plan.layers:
             for key in (conv.key for conv in layer.unfused() if conv.key in stored.winners):
                 unfused.setdefault(layer.conv.key, stored.winners[key].candidate.knobs)
-        guesses = self._guesses([x.conv for x in plan.layers if not x.dynamic], stored, unfused)
-        guesses |= self._guesses(doubtful, stored, {}, "predicted")
+        fixed = [x.conv for x in plan.layers if not x.dynamic and x.conv not in doubtful]
+        guesses = self._guesses(fixed, stored, unfused)
+        guesses |= self._guesses(doubtful, replace(stored, is_open=False), {}, "predicted")
         # A layer with run-time sizes is predicted as it is lowered.
-        dynamic, accept = [x.conv for x in plan.layers if x.dynamic], self.options.accept
+        dynamic, accept = (
+            [x.conv for x in plan.layers if x.dynamic and x.conv not in doubtful],
+            self.options.accept,
+        )
         guesses |= self._guesses(
             dynamic, stored, {}, "nearest" if accept == "predicted" else accept
         )

@@ -44,7 +44,7 @@ class ModuleExecutor:
         try:
             loaded = self._machine.read(module)
         except _IREE_ERRORS as error:
-            raise InputError(f"is no module for this IREE: {without_places(error)}") from None
+            raise InputError(f"is damaged, or not for this IREE: {without_places(error)}") from None
         function, self.signature = _entry_point(loaded, manifest, function)
         try:
             self._program = self._machine.start(loaded, function)

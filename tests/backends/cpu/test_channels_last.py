@@ -16,10 +16,11 @@ from tests.backends.cpu.widths import (
 from tests.compiler.running import assert_right
 from tests.support import conv
 from tuner_service.backends import build, make_space, make_spec, make_target
-from tuner_service.backends.cpu.channels_last.families import PIPELINE
+from tuner_service.backends.cpu.channels_last.families import PIPELINE, Winograd1dFamily
+from tuner_service.backends.cpu.channels_last.space import _layer_of
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
-from tuner_service.records import Module, Pins
+from tuner_service.records import Candidate, Module, Pins
 
 LAST = {"input_layout": "NHWC", "output_layout": "NHWC", "constant_filter": True}
 WIDE = LAST | {"in_channels": 40, "out_channels": 72, "input_size": 19}
@@ -125,3 +126,39 @@ def test_large_integer_layers_get_kernels_that_prefetch(arch, kernel):
     space = make_space(conv(**LAST | sizes, dtype="i8", padding=kernel // 2), make_target(arch))
     for knobs in own(space)[:4]:
         assert "memref.prefetch" in space.candidate(knobs).entries[0].config
+
+
+@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.thorough(keep=4)
+def test_winograd_along_a_row_is_right(seed):
+    rng = random.Random(seed)
+    taps, dilation = rng.choice([3, 4, 5, 7, 11, 16]), rng.choice([1, 1, 2, 5])
+    span = (taps - 1) * dilation
+    problem = conv(
+        dtype=rng.choice(["f32", "f32", "f16"]),
+        batch=rng.randint(1, 2),
+        in_channels=rng.choice([8, 13, 32, 256]),
+        out_channels=rng.choice([3, 16, 41]),
+        input_size=[span + rng.choice([1, 30, 407])],
+        kernel_size=taps,
+        dilation=dilation,
+        padding=rng.choice([0, span // 2, span + 1]),
+        input_layout="NWC",
+        output_layout="NWC",
+        constant_filter=seed % 4 > 0,
+        input_ops=rng.choice([[], ["relu"]]),
+        epilogue=rng.choice([[], ["bias", "residual"], ["prelu"], ["gate", "tanh"]]),
+    )
+    target = runnable(WIDTHS[seed % 2], threads=1 + seed % 3)
+    layer = _layer_of(problem, target)
+    family = Winograd1dFamily(layer, Pins())
+    knobs = rng.choice(list(family.points))
+    check(problem, Candidate(knobs, (family.emit(family.point(knobs)),)), target)
+
+
+@pytest.mark.parametrize("fields", [{}, {"kernel_size": 1, "padding": 0}, {"groups": 8}])
+def test_gates_and_prelus_are_fused_on_both_sides(fields):
+    steps = {"input_ops": ["gate", "prelu"], "epilogue": ["prelu", "gate"]}
+    problem, target = conv(**WIDE | fields | steps, batch=3), runnable(AVX2)
+    space = make_space(problem, target)
+    check(problem, space.candidate(space.points[0]), target)

@@ -14,11 +14,14 @@ from tuner_service.problem.reference import sums
 LAST = {"input_layout": "NHWC", "output_layout": "NHWC"}
 WHOLE, TILED = {"pipeline": "ChannelsLast"}, {"pipeline": "RegisterTiled"}
 PLANNED = LAST | {"constant_filter": True}
+ROW = PLANNED | {"kernel_size": [1, 7], "input_size": [3, 151]}
 KERNELS = {
     "4x4": (AVX2, PLANNED, WHOLE | {"outputs": 4, "staged": 1}),
     "2x2": (AVX512, PLANNED | {"input_size": [10, 17]}, WHOLE | {"outputs": 2, "staged": 0}),
     "wide padding": (AVX512, PLANNED | {"padding": [4, 0]}, WHOLE | {"outputs": 4}),
     "dgrad": (AVX2, PLANNED | {"direction": "dgrad", "padding": 3}, WHOLE | {"outputs": 4}),
+    "row": (AVX2, ROW | {"dilation": [1, 2], "padding": [0, 6]}, WHOLE | {"axes": 1}),
+    "causal": (AVX512, ROW | {"pad_left": [0, 6], "pad_right": [0, 0], "padding": None}, WHOLE),
     "pixels": (AVX512, {}, TILED | {"vector_axis": "width"}),
     "channels": (AVX2, LAST | {"padding": 3}, TILED | {"vector_axis": "out_channel", "panels": 1}),
     "wgrad": (AVX2, {"direction": "wgrad"}, TILED),
@@ -147,7 +150,7 @@ def test_an_outlier_of_the_gradient_spares_the_taps_that_meet_padding():
         assert_local("wgrad", x, dy)
 
 
-@pytest.mark.parametrize("name", [name for name in KERNELS if name != "wgrad"])
+@pytest.mark.parametrize("name", sorted(KERNELS.keys() - {"wgrad", "row", "causal"}))
 def test_ordinary_data_is_not_summed_directly(name):
     """With one tap for each output channel, a direct sum would be one rounded product."""
     problem = problem_of(name)
@@ -173,3 +176,14 @@ def test_an_ordinary_gradient_is_not_summed_directly():
     _, x, dy, *_ = operands(problem, 0)
     x, dy[...], dy[0, :, 9, 9] = np.maximum(x, 0), 0, 1
     assert (run("wgrad", x, dy) != sums(problem, [x, dy])).any((0, 2, 3)).mean() > 0.8
+
+
+@pytest.mark.parametrize("name", ["row", "causal"])
+def test_an_ordinary_row_is_not_summed_directly(name):
+    """With one tap for each output channel, a direct sum would be one rounded product."""
+    rng, x, w, source, taps = operands(problem := problem_of(name), 0)
+    source[...], taps[...] = np.maximum(source - 0.5, 0), 0
+    for output in range(len(taps)):
+        taps[output, output % source.shape[1], 0, -1] = rng.uniform(0.5, 1)
+    differs = run(name, x, w) != sums(problem, [x, w]).astype(np.float32)
+    assert differs.any(-1).mean() > 0.9

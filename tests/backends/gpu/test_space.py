@@ -81,8 +81,8 @@ def test_the_default_is_a_member(arch):
     assert member.binary == build(emit(layer()), make_target(arch), DEFAULT).binary
 
 
-def test_f32_on_nvidia_is_tiled_over_threads():
-    space = space_of(layer(dtype="f32"), "sm_80")
+def test_f32_on_an_older_nvidia_card_is_tiled_over_threads():
+    space = space_of(layer(dtype="f32"), "sm_75")
     assert {knobs["method"] for knobs in space.points} == {"shared", "threads", "default"}
     assert space.config(space.points[0])["mma_kind"] is None
 

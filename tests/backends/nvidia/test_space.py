@@ -47,7 +47,6 @@ def test_shared_memory_is_used_up_to_the_architecture_s_limit(arch, most):
     ("arch", "fields"),
     [
         ("sm_75", {}),
-        ("sm_90", {"dtype": "f32"}),
         ("sm_90", {"filter_dtype": "f32"}),
         ("sm_90", {"input_size": [9000, 9000]}),
     ],

@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 from onnx import numpy_helper
 
+from tests.build.memory import freed_in_calls
 from tests.build.winners import first_winner, store
 from tests.compiler.running import machine
 from tuner_service import compile_model
@@ -72,10 +73,10 @@ def test_each_listed_size_is_tuned(tmp_path):
     assert [item.conv.batch for item in read_file(path, dims).items] == [1, 3]
 
 
-def test_a_gpu_takes_a_batch_as_listed_and_other_sizes_on_irees_code(tmp_path, emulated):
-    emulated("sm_80")
+def test_an_amd_gpu_takes_a_batch_as_listed_and_other_sizes_on_irees_code(tmp_path, emulated):
+    emulated("gfx942")
     path, said = saved(tmp_path, "(float[n,8,9] x) => (float[n,16,7] y) { y = Conv(x, w) }"), []
-    built = compile_model(path, device="cuda://0", verify=True, on_message=said.append)
+    built = compile_model(path, device="hip://0", verify=True, on_message=said.append)
     assert any("an unlisted size of n runs on IREE's own code" in line for line in said)
     assert [(each.conv.batch, each.conv.constant_filter) for each in built.layers] == [(1, True)]
     assert len(built.comparisons) == 2
@@ -120,7 +121,8 @@ def test_conditions_and_tables_of_sizes_are_tensors_too(tmp_path):
         assert table.tolist() == [[1, 8, size], [2, 16, 2 * size]]
 
 
-def test_kept_memory_grows_with_the_sizes(tmp_path):
+def test_kept_memory_grows_with_the_sizes(tmp_path, monkeypatch):
+    freed = freed_in_calls(monkeypatch)
     text = """(float[b,8,h,n] x) => (float[b,16,1,1] y) {
       axis = Constant<value = int64[1] {2}>() flat = Unsqueeze(w, axis)
       wide = Conv(x, flat) pooled = MaxPool<kernel_shape = [2, 2]>(wide)
@@ -128,4 +130,4 @@ def test_kept_memory_grows_with_the_sizes(tmp_path):
     built = compile_model(path := saved(tmp_path, text), device="local-sync")
     shapes = (1, 8, 9, 9), (2, 8, 70, 61), (1, 8, 2, 4), (2, 8, 71, 61)
     assert_right(path, built.module, *([shape] for shape in shapes))
-    assert b"queue.dealloca" not in built.module
+    assert freed == [0]

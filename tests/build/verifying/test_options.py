@@ -87,7 +87,7 @@ def test_a_parameter_file_must_have_them_all(tmp_path):
         (lambda p: {"inputs": [p]}, "x.npy: No such file"),
         (lambda p: {"inputs": [EXTERNAL]}, "is not a .npy file"),
         (lambda p: {"inputs": [saved(p, np.array(["a"]))]}, "not real numbers"),
-        (lambda p: {"inputs": [saved(p, np.zeros(3))]}, r"got float64\[3\], but main takes f32\["),
+        (lambda p: {"inputs": [saved(p, np.zeros(3))]}, r"main: .*expected float32\["),
         (lambda p: {"parameters": [f"model={p}"]}, "x.npy: no such file"),
         (lambda p: {"tolerance": float("nan")}, "--tolerance"),
         (lambda p: {"tolerance": 1, "verify": False}, "need --verify"),

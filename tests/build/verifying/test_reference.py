@@ -58,9 +58,9 @@ def test_token_ids_reach_the_whole_table(tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "dims", "cause"),
     [
-        ([ones(2, 3)], {}, r"got float32\[2,3\], but the model takes a: float32\[n,3\], b: uint8"),
-        ([ones(2, 3), ones(4, 3)], {}, "but the model takes"),
-        ([ones(2, 3), ones(2, 3)], {"n": 4}, r"takes a: float32\[4,3\]"),
+        ([ones(2, 3)], {}, r"'b' is missing; the model takes 'a': float32\[n,3\], 'b': uint8"),
+        ([ones(2, 3), ones(4, 3)], {}, "its size 'n' is 4, but 2 in input 'a'"),
+        ([ones(2, 3), ones(2, 3)], {"n": 4}, r"'a': expected float32\[4,3\]"),
         ([ones(2, 3), np.full((2, 3), 256)], {}, "'b' do not fit its type uint8"),
         ([ones(2, 3), ones(2, 3) / 2], {}, "'b' do not fit"),
     ],
@@ -100,5 +100,5 @@ def test_bfloat16_is_computed_in_f32(tmp_path):
     found = expect(
         saved(tmp_path, "(bfloat16[1,4,5] x) => (y) { y = Conv(x, k) }", 22, k=k), {}, []
     )
-    assert (found.tolerance, found.cases[0].types) == (0.125, ["bf16"])
+    assert (found.tolerance, found.cases[0].arguments[0].dtype) == (0.125, "bfloat16")
     np.testing.assert_allclose(found.outputs[0][0], found.cases[0].inputs[0].sum() / 2, 1e-5)

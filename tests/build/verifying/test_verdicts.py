@@ -181,7 +181,7 @@ def test_maxima_may_keep_nan_and_infinities(tmp_path):
 def test_the_request_is_checked_before_the_build(tmp_path, monkeypatch):
     monkeypatch.delattr(building, "build_model")
     path = saved(tmp_path, "(float[2] x) => (float[2] y) { y = Neg(x) }")
-    with pytest.raises(InputError, match=r"takes x: float32\[2\]"):
+    with pytest.raises(InputError, match=r"'x': expected float32\[2\]"):
         compile_model(path, inputs=files(tmp_path, np.zeros(3)), **VERIFY)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InputError, match=r"pip install 'tuner-service\[onnxruntime\]'"):

@@ -9,10 +9,10 @@ from functools import cached_property
 
 from tuner_service.compiler.emit.tensors import Tensor
 
-from ..builder import Builder, Index, Pointer
+from ..builder import Builder, Index, Pointer, Type
 from ..host import Cpu
 from ..microkernel import LINE, KLoop, Operand, Stream, Tile, accumulate, zero_tile
-from ..range_check import fails, largest
+from ..range_check import fails, largest, with_outliers
 from .floats import FloatKernel
 from .geometry import Geometry
 from .repair import filter_gains, pixel_peaks
@@ -141,10 +141,15 @@ class _Block:
             start = [pixel * self._pitch]
             (peak,) = pixel_peaks(out, gains, start, lambda at, _, n: out.load(self._stage + at, n))
             out.store(out.bitcast(peak, "f32"), self._peaks + pixel)
-            return [largest(out, peak, *found)]
+            # Without a sign, a zero less one is the largest.
+            return [
+                largest(out, peak, found[0]),
+                out.apply("arith.minui", out.sub(peak, 1), found[1]),
+            ]
 
-        (peak,) = out.fold((0, self._point.stage.pixels), [out.zeros(0, "i32")], observe)
-        peak = out.broadcast(peak, lanes)
+        start = [out.splat(each, Type("i32")) for each in (0, -1)]
+        most, least = out.fold((0, self._point.stage.pixels), start, observe)
+        peak = out.broadcast(with_outliers(out, most, out.add(least, 1)), lanes)
 
         def lower(first: Index, least: list[str]) -> list[str]:
             taps = (first + tap * self._dilation for tap in range(self._shape.across.taps))

@@ -1,0 +1,61 @@
+"""Whole models on the CPU against ONNX Runtime, and what a second build reuses."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.build.kinds import KINDS, network
+from tests.graph.onnx_ops.running import built, results
+from tests.graph.sketch import Sketch, assert_close, run
+from tuner_service import compile_model
+from tuner_service.build import mlir
+
+
+def check(model, calls, device="local-sync"):
+    compiled = built(model, device, accept="predicted")
+    assert (compiled.warnings, {x.status for x in compiled.layers}) == ([], {"unmeasured"})
+    found = results(compiled.module, "net", [[x] for x in calls], device)
+    for x, got in zip(calls, found, strict=True):
+        assert_close(got, run(model, {"x0": x}), 1e-4)
+    return compiled.module
+
+
+@pytest.mark.thorough(keep=3)
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("device", ["local-sync", "local-task"])
+def test_each_kind_of_network_at_any_size(kind, device):
+    rng, (model, x) = np.random.default_rng(0), network(kind, 1, dynamic=(0, 2, 3))
+    check(model, [x, rng.standard_normal((3, 3, 20, 4), np.float32)], device)
+
+
+def test_producers_write_a_concatenation_in_place():
+    model, x = network("unet", 2)
+    assert check(model, [x]).count(b"_concat\0") <= 1  # The resize takes no wider rows.
+
+
+@pytest.mark.parametrize("length", [(301,), ("n",)])
+def test_a_vocoders_layers_take_winograd_at_any_length(length):
+    s = Sketch()
+    x = s.input(1, 32, 301)
+    y = s.conv(s("LeakyRelu", x), 32, 7, dilations=[3], pads=[9, 9])
+    model = s.model(s("Add", x, s.conv(s("LeakyRelu", y), 32, 11)))
+    lengths = [301]
+    if length == ("n",):
+        model.graph.input[0].type.tensor_type.shape.dim[2].dim_param, lengths = "n", [1, 77, 301]
+    calls = [np.random.default_rng(n).standard_normal((1, 32, n), np.float32) for n in lengths]
+    assert b"winograd1d" in check(model, calls)
+
+
+def test_other_weights_need_no_compile(monkeypatch):
+    (first, x), (second, _) = (network("resnet", 1, seed=seed) for seed in (0, 1))
+    check(first, [x])
+    monkeypatch.setattr(mlir, "run_compiler", None)
+    check(second, [x])
+
+
+def test_a_module_is_hardly_larger_than_its_weights(tmp_path):
+    s = Sketch()
+    onnx.save(s.model(s.conv(s.conv(s.input(1, 3, 28, 28), 256), 256)), path := tmp_path / "m.onnx")
+    module = compile_model(path, device="local-sync", accept="predicted").module
+    assert b"winograd" in module
+    assert len(module) < 1.1 * path.stat().st_size
