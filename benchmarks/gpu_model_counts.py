@@ -46,16 +46,18 @@ def least(graph) -> tuple[int, int]:
     return len(nodes), sum(value.size * DTYPES[value.dtype].itemsize for value in values)
 
 
-def schedule(text: str) -> tuple[int, int, int, int]:
-    """A call's launches, its splits, the bytes beyond the plan's, and its allocations."""
+def schedule(text: str) -> tuple[int, list[int], int, int]:
+    """A call's launches, each split's bytes, other bytes beyond the plan's, and its allocations."""
     call = "".join(re.findall(r"^  util\.func public @\S+\$async.*?^  }", text, re.M | re.S))
-    launches = splits = extra = 0
+    launches, splits, extra = 0, [], 0
     for kernel, bindings, transfer in _COMMAND.findall(call):
         sizes = [int(size) for size in re.findall(r"for %c(\d+)", bindings + transfer)]
         sizes = sizes or [2 * int(re.findall(r", %c(\d+)\w* :", transfer)[0])]
-        launches, splits = launches + 1, splits + kernel.endswith("_finish")
-        if kernel.endswith(("_copy_0", "_finish")):  # A temporary, written once and read once.
-            extra += 2 * sizes[-1 if kernel.endswith("_copy_0") else 0]
+        launches += 1
+        if kernel.endswith("_finish"):  # These two have a temporary, written once and read once.
+            splits.append(2 * sizes[0])
+        elif kernel.endswith("_copy_0"):
+            extra += 2 * sizes[-1]
         elif kernel.endswith(("_expand", "_slice")):  # Of a wider tensor, only that part.
             extra += 2 * min(sizes)
         elif not _PLANNED.match(kernel):
@@ -70,8 +72,8 @@ def main() -> None:
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 32])
     given, missed = parser.parse_args(), False
     target = make_target(given.target)
-    print("| Model | Batch | Launches | Most | Splits | Bytes over the least | Allocations |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Model | Batch | Launches | Most | Splits | Bytes | With splits | Allocations |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"TUNER_DATA_DIR": folder, "TUNER_CACHE_GB": "0"}
         for name in given.models:
@@ -81,9 +83,11 @@ def main() -> None:
                     half = build(model, target, _OPTIONS).module.with_suffix(".mlir")
                     launches, splits, extra, allocations = schedule(half.read_text())
                     count, needed = least(pickle.loads(model.functions[0].graph.read_bytes()))
-                most, ratio = count + splits + _SPARE_LAUNCHES, 1 + extra / needed
-                missed |= launches > most or ratio > _SPARE_BYTES or allocations > 1
-                cells = name, batch, launches, most, splits, f"{ratio:.2f}", allocations
+                most = count + len(splits) + _SPARE_LAUNCHES
+                ratios = [1 + each / needed for each in (extra, extra + sum(splits))]
+                missed |= launches > most or ratios[1] > _SPARE_BYTES or allocations > 1
+                shown = (f"{each:.2f}" for each in ratios)
+                cells = name, batch, launches, most, len(splits), *shown, allocations
                 print(f"| {' | '.join(map(str, cells))} |", flush=True)
     raise SystemExit(int(missed))
 

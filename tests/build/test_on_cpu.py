@@ -30,7 +30,9 @@ def test_each_kind_of_network_at_any_size(kind, device):
 
 def test_producers_write_a_concatenation_in_place():
     model, x = network("unet", 2)
-    assert check(model, [x]).count(b"_concat\0") <= 1  # The resize takes no wider rows.
+    module = check(model, [x])
+    assert module.count(b"_concat\0") <= 1  # The resize takes no wider rows.
+    assert b"copy_buffer" not in module
 
 
 @pytest.mark.parametrize("length", [(301,), ("n",)])

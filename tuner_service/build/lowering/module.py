@@ -180,8 +180,13 @@ class ModuleWriter(GraphWriter):
         *read, written = (placing.homes.get(v, [v])[0] for v in (*node.inputs, node.output))
         inputs = [tensors.get(value) or self.load(value, 0) for value in read]
         if own.output.rows:
-            inputs.append(tensors.get(written) or self.empty(own.output.stored, written.dtype))
+            inputs.append(tensors.get(written) or self._fresh(own.output.stored, written.dtype))
         tensors[written] = self.calls.call(own, inputs)
+
+    def _fresh(self, shape: Sequence[int], dtype: str) -> Tensor:
+        """IREE would hoist a `tensor.empty` as a constant, and copy that in every call."""
+        tensor = Tensor("", tuple(shape), dtype)
+        return replace(tensor, name=self.op(f"flow.tensor.alloca : {self.sized(tensor)}"))
 
     def _otherwise(self, node: Node, inputs: Sequence[Tensor]) -> Tensor:
         """A layer's linalg may still have a spec. Attention is worth widening for a kernel."""

@@ -48,8 +48,9 @@ class Placing:
             self.homes[copy] = whole, Rows(width, prod(whole.shape[axis:]), offset)
             copies.append(Node(Expand(), (part,), (copy,), node.name))
             offset += width
-        has_rows = prod(whole.shape[:axis]) != 1
-        return copies if has_rows and all(map(self._works, copies)) else [node]
+        # Around a constant part, IREE would copy the whole tensor in every call.
+        is_ours = prod(whole.shape[:axis]) != 1 or any(x.data is not None for x in node.inputs)
+        return copies if is_ours and all(map(self._works, copies)) else [node]
 
     def _write_in_place(self, copy: Node) -> None:
         source, (whole, rows) = copy.inputs[0], self.homes[copy.output]
