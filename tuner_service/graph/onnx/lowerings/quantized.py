@@ -57,8 +57,11 @@ def dequantize(
 
 
 def dynamic_quantize(out: Builder, x: Tensor) -> list[Tensor]:
-    low = out("Min", x.reduce("Min", range(x.rank)), 0)
-    high = out("Max", x.reduce("Max", range(x.rank)), 0)
+    # The last axis goes last, so that the long reduction runs on vectors.
+    low, high = (
+        out(kind, x.reduce(kind, range(x.rank - 1)).reduce(kind, [0] * bool(x.rank)), 0)
+        for kind in ("Min", "Max")
+    )
     scale = high.equals(low).where(1, (high - low) / 255)
     zero = out("Round", (-low / scale).clip(0, 255)).cast("i32").cast("u8")
     return [quantize(out, x, scale, zero), scale, zero]
