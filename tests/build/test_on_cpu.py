@@ -1,5 +1,7 @@
 """Whole models on the CPU against ONNX Runtime, and what a second build reuses."""
 
+import random
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from tests.build.kinds import KINDS, network
 from tests.graph.onnx_ops.running import built, results
 from tests.graph.sketch import Sketch, assert_close, run
 from tuner_service import compile_model
+from tuner_service.backends.cpu import host
 from tuner_service.build import mlir
 
 
@@ -61,3 +64,23 @@ def test_a_module_is_hardly_larger_than_its_weights(tmp_path):
     module = compile_model(path, device="local-sync", accept="predicted").module
     assert b"winograd" in module
     assert len(module) < 1.1 * path.stat().st_size
+
+
+@pytest.mark.thorough(keep=3)
+@pytest.mark.parametrize("seed", range(10))
+def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(seed, monkeypatch):
+    monkeypatch.setattr(host, "cache_sizes", lambda: (2**14, 2**15))
+    rng, s = random.Random(seed), Sketch(seed)
+    taps, stride, dilation = rng.choice([(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 3)])
+    wide, pad = rng.choice([48, 61, 96]), rng.choice([0, taps // 2 * dilation, 4])
+    x = s.conv(s.input(1 + seed % 2, 3, rng.randint(37, 45), rng.randint(30, 41)), 12)
+    y = s("Clip", s.conv(x, wide, 1), 0.0, 6.0)
+    window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [pad] * 4}
+    y = s("HardSwish", s.conv(y, wide, taps, group=wide, **window))
+    narrow = s.conv(y, 12, 1)
+    keeps_size = stride == 1 and pad == taps // 2 * dilation
+    outputs = [s("Add", narrow, x) if keeps_size else narrow, *[y] * (seed % 3 == 2)]
+    model = s.model(*outputs)
+    shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+    given = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    assert b"bands_12_" in check(model, [given], ("local-sync", "local-task")[seed // 2 % 2])

@@ -150,7 +150,9 @@ class Replacement(ConvWriter):
         `sizes` name the unknowns that it takes after its bindings.
         """
         owner = f"{MARKER}_constants" if constant else MARKER
-        self._executables.setdefault(owner, {})[f"{MARKER}_{name}"] = kernel
+        kernels = self._executables.setdefault(owner, {})
+        name += str(len(kernels)) * (f"{MARKER}_{name}" in kernels)
+        kernels[f"{MARKER}_{name}"] = kernel
         names = commas([*(each.name for each in inputs), *map(self.sizes.__getitem__, sizes)])
         types = commas([*map(self.sized, inputs), *["index"] * len(sizes)])
         text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"

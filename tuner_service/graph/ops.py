@@ -130,6 +130,15 @@ class Layer(Op):
 
 
 @dataclass(frozen=True)
+class Banded(Op):
+    """Layers that each read the one before. After the source come their other arguments."""
+
+    layers: tuple[Layer, ...]
+    knobs: tuple[tuple[tuple[str, int | str], ...], ...] = ()
+    """Those that were chosen for each."""
+
+
+@dataclass(frozen=True)
 class Product(Op):
     """[..., m, k] times [k, n], or times [..., k, n] with the same leading axes."""
 

@@ -162,3 +162,22 @@ def test_gates_and_prelus_are_fused_on_both_sides(fields):
     problem, target = conv(**WIDE | fields | steps, batch=3), runnable(AVX2)
     space = make_space(problem, target)
     check(problem, space.candidate(space.points[0]), target)
+
+
+@pytest.mark.thorough(keep=3)
+@pytest.mark.parametrize(
+    ("fields", "algorithm"),
+    [
+        ({}, "winograd"),
+        ({"dtype": "f16", "input_size": [13, 22]}, "winograd"),
+        ({"direction": "dgrad"}, "winograd"),
+        ({"direction": "dgrad", "stride": 2, "epilogue": ["relu"]}, "direct"),
+        ({"constant_filter": True, "output_layout": "NHWC", "epilogue": ["residual"]}, "winograd"),
+        ({"constant_filter": True, "epilogue": ["bias", "silu"], "groups": 2}, "direct"),
+        ({"input_size": [333], "kernel_size": 7}, "winograd"),
+    ],
+)
+def test_channels_first_may_run_between_transpositions(fields, algorithm):
+    problem = conv(**{"in_channels": 42, "out_channels": 70, "input_size": 20, "batch": 2} | fields)
+    space = make_space(problem, target := runnable(AVX2, threads=2))
+    check(problem, space.candidate(own(space, transposed=1, algorithm=algorithm)[0]), target)

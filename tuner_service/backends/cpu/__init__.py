@@ -22,11 +22,14 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
 
 def _operation(node: "Node", target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
     from tuner_service.codegen.calls import cheapest
-    from tuner_service.graph.ops import Layer
+    from tuner_service.graph.ops import Banded, Layer
 
+    from .channels_last.bands import banded
     from .channels_last.space import refitted
     from .operations import FAMILIES
 
+    if isinstance(node.op, Banded):
+        return banded(node, node.op, Cpu.of(target))
     if isinstance(node.op, Layer):
         return refitted(node, node.op, target, knobs, pins)
     return cast(str | None, cheapest(FAMILIES, node, Cpu.of(target)))

@@ -12,7 +12,7 @@ from tuner_service.compiler.inject import CALL, definitions_of
 from tuner_service.compiler.text import MARKER, commas
 from tuner_service.compiler.workspace import never_kept
 from tuner_service.graph.graph import Node, Rows, Value
-from tuner_service.graph.ops import Extents, Foreign, Layer, PerAxis
+from tuner_service.graph.ops import Banded, Extents, Foreign, Layer, PerAxis
 from tuner_service.problem.keys import simplest
 from tuner_service.problem.sizes import symbol
 from tuner_service.records import Candidate, Knobs, Pins
@@ -52,7 +52,15 @@ class Calls:
 
     def _definitions(self, node: Node) -> tuple[str | None, Knobs | None]:
         """With the chosen knobs, if it has those. A layer that is as it was tuned has that text."""
-        if not isinstance(op := node.op, Layer):
+        if isinstance(op := node.op, Banded):
+            known = [self._chosen[x.conv.key] for x in op.layers if x.conv.key in self._chosen]
+            knobs = tuple(
+                tuple(each.knobs.items()) for each in known if definitions_of(each.entries)
+            )
+            if len(knobs) < len(op.layers):
+                return None, None
+            node = replace(node, op=replace(op, knobs=knobs))
+        if not isinstance(op, Layer):
             return self._generated(node, None), None
         chosen = self._chosen.get(op.conv.key)
         if op.extents:

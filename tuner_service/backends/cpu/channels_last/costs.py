@@ -97,7 +97,7 @@ def winograd_1d_cycles(point: Winograd1d) -> float:
     tile = point.fours * (shape.inputs * step + 3) + 30 + 2 * point.rows * point.vectors
     compute = points * point.panels * point.block / point.rows * tile
     compute *= _set_conflicts(point.rows, pitch(shape.inputs))
-    transforms = (point.block + point.halo) * (40 * -(-shape.inputs // cpu.lanes) + 20)
+    transforms = (point.block + point.halo) * (40.0 * -(-shape.inputs // cpu.lanes) + 20)
     transforms += point.block * point.panels * point.vectors * (20 + 4 * _epilogue(shape))
     weights, held = 4 * points * point.panels * point.panel_size, 4 * point.scratch_size
     again = weights * (blocks - 1) * _ramp((weights + held) / cpu.l2, 0.5, 2)

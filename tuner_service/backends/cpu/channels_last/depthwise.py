@@ -46,19 +46,32 @@ class Depthwise:
             start += count * self.rows
         return found
 
+    def panels_of(self, out: FloatKernel) -> Pointer:
+        return out.input(out.pack_filter(out.lanes))
+
     def write(self, out: FloatKernel) -> None:
-        shape, workgroups = self.geometry, self.cpu.workgroups(2)
-        w = out.input(out.pack_filter(out.lanes))
+        shape, workgroups, w = self.geometry, self.cpu.workgroups(2), self.panels_of(out)
         lines = prod(size for size in (shape.batch, shape.down.size) if isinstance(size, int))
         parts = -(-workgroups // lines) if isinstance(shape.down.size, int) else 1
         with out.parallel((shape.batch, shape.down.size, parts), workgroups) as (image, row, part):
-            write = partial(self._tile, out, w, image, row)
-            if not isinstance(shape.across.size, int):
-                self._any_width(out, part, parts, write)
-                return
-            for tile, start, count in self.spans():
-                with out.loop(*out.share(part, parts, count)) as number:
-                    write(tile, start + number * self.rows)
+            self.write_row(out, w, image, row, part, parts)
+
+    def write_row(
+        self,
+        out: FloatKernel,
+        w: Pointer,
+        image: Index,
+        row: Index,
+        part: Index = 0,
+        parts: int = 1,
+    ) -> None:
+        write = partial(self._tile, out, w, image, row)
+        if not isinstance(self.geometry.across.size, int):
+            self._any_width(out, part, parts, write)
+            return
+        for tile, start, count in self.spans():
+            with out.loop(*out.share(part, parts, count)) as number:
+                write(tile, start + number * self.rows)
 
     def _any_width(
         self, out: FloatKernel, part: Index, parts: int, write: Callable[[TileShape, Index], None]

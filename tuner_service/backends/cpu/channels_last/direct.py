@@ -87,8 +87,15 @@ class Direct:
         columns = KLoop(across, shape.across.tap_step * source.pixel, steps)
         return _fused([rows, columns, KLoop(steps, self.fold * source.channel, 1)])
 
+    def panels_of(self, out: FloatKernel) -> Pointer:
+        return out.input(out.pack_filter(self.width, self.fold), out.dtype)
+
+    def write_row(self, out: FloatKernel, panels: Pointer, image: Index, row: Index) -> None:
+        """Of a kernel whose blocks are whole rows, and need no scratch."""
+        _Block(out, self, panels, None, 0, image, row, 0).write(0)
+
     def write(self, out: FloatKernel) -> None:
-        panels = out.input(out.pack_filter(self.width, self.fold), out.dtype)
+        panels = self.panels_of(out)
         partials = self.tiles * self.rows * self.vectors * out.lanes * (self.passes > 1)
         size = partials + self.stage.size * self.staged
         # Each workgroup has its own scratch, so with one there are no more than can run at once.

@@ -23,6 +23,7 @@ from .floats import FloatKernel, FloatLayer
 from .geometry import Axis
 from .int8.kernel import Int8Kernel
 from .int8.layer import Int8Layer
+from .transposed import copied
 from .winograd import Winograd
 from .winograd_1d import SIDE, Winograd1d
 
@@ -53,12 +54,13 @@ def definitions(
             arguments = operands_of(root) if root else arguments_of(conv)
             result = arguments[2] if root else result_of(conv)
             function.enter_context(host.function(arguments, result))
-        out = (Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel)(
-            host, layer, arguments, result
-        )
+        x = copied(host, arguments[0], layer.copied[0], back=False)
+        kernel = Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel
+        out = kernel(host, layer, [x, *arguments[1:]], result)
         out.values = (node.inputs[0], node.output) if node else None
         point.write(out)
         y = out.dispatch(name, into=result if node and node.output.rows else None)
+        y = copied(host, y, layer.copied[1], back=True)
         host.give(host.added(y, result) if root else y)
     return host.definitions
 
@@ -130,7 +132,7 @@ class DirectFamily(LayerFamily[Direct]):
         }
 
     def cost(self, point: Direct) -> float:
-        return direct_cycles(point)
+        return direct_cycles(point) + self.op.copy_cycles
 
     def _folds(self) -> list[int]:
         shape, lanes = self.geometry, self.cpu.lanes
@@ -205,7 +207,7 @@ class WinogradFamily(LayerFamily[Winograd]):
         return point.staged or 4 * point.blocks * point.block_size < 32 * self.cpu.l2
 
     def cost(self, point: Winograd) -> float:
-        return winograd_cycles(point)
+        return winograd_cycles(point) + self.op.copy_cycles
 
     def _blocks(self, outputs: int, rows: int) -> Iterator[int]:
         count = -(-prod(self.point_type(outputs).grid) // rows)
@@ -258,7 +260,7 @@ class Winograd1dFamily(LayerFamily[Winograd1d]):
         return 4 * point.scratch_size < 8 * self.cpu.l2
 
     def cost(self, point: Winograd1d) -> float:
-        return winograd_1d_cycles(point)
+        return winograd_1d_cycles(point) + self.op.copy_cycles
 
 
 class DepthwiseFamily(LayerFamily[Depthwise]):

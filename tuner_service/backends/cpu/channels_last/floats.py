@@ -8,7 +8,7 @@ from tuner_service.compiler.emit.steps import apply_steps
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.root import Root
 from tuner_service.graph.graph import Value
-from tuner_service.problem import Conv, Step
+from tuner_service.problem import Conv, Operand, Step
 from tuner_service.records import Knobs
 
 from ..builder import Builder, Dispatches, Index, Pointer, Type
@@ -31,6 +31,9 @@ class FloatLayer:
         self.instructions_per_product = 1
         self.has_no_fallback = False
         """Then even a kernel that leaves most lanes idle will do."""
+        self.copied: tuple[Operand | None, Operand | None] = None, None
+        """The source and the result, where `geometry` is that of their transposed copies."""
+        self.copy_cycles = 0.0
 
 
 class FloatKernel(Builder):
@@ -40,11 +43,18 @@ class FloatKernel(Builder):
     """Of staged inputs, packed filters and accumulators."""
     values: tuple[Value, Value] | None = None
     """The source and the result in a model, where they may lie in wider rows."""
+    source_at: Pointer | None = None
+    result_at: Pointer | None = None
+    """In place of the dispatch's own tensors."""
 
     def __init__(
         self, host: Dispatches, layer: FloatLayer, arguments: Sequence[Tensor], result: Tensor
     ) -> None:
         super().__init__(host)
+        self.turn_to(layer, arguments, result)
+
+    def turn_to(self, layer: FloatLayer, arguments: Sequence[Tensor], result: Tensor) -> None:
+        """For a dispatch that computes several layers."""
         self.geometry, self.constant_filter = layer.geometry, layer.conv.constant_filter
         self._source, self._filter = arguments[:2]
         self._result, extras = result, iter(arguments[2:])
@@ -61,10 +71,14 @@ class FloatKernel(Builder):
 
     @property
     def x(self) -> Pointer:
+        if self.source_at:
+            return self.source_at
         return self.input(self._source) + (self.values[0].offset if self.values else 0)
 
     @property
     def y(self) -> Pointer:
+        if self.result_at:
+            return self.result_at
         if self.values and self.values[1].rows:
             return self.input(self._result) + self.values[1].offset
         return self.output(self._result.shape, self._result.dtype)

@@ -150,7 +150,7 @@ class Geometry:
         return Copy(loops, tuple(Dim(sizes[axis], index[axis]) for axis in order))
 
 
-def geometry_of(conv: Conv, *, by_channel: bool = True) -> Geometry | None:
+def geometry_of(conv: Conv, *, by_channel: bool = True, by_rows: bool = False) -> Geometry | None:
     """None for a problem that these kernels do not compute. `by_channel` admits a depthwise one."""
     conv = simplest(conv)
     spatial = layouts.spatial_axes(conv.rank)
@@ -167,7 +167,7 @@ def geometry_of(conv: Conv, *, by_channel: bool = True) -> Geometry | None:
     found = Geometry(conv, conv.batch, down, across, conv.groups, inputs, outputs, x, y)
     if by_channel and conv.groups > 1 and inputs == outputs == 1:
         return replace(found, groups=1, outputs=conv.groups, depthwise=True)
-    return _flattened(found) if down.is_pointwise and across.is_pointwise else found
+    return _flattened(found) if down.is_pointwise and across.is_pointwise and not by_rows else found
 
 
 def geometry_of_root(root: Root) -> Geometry | None:

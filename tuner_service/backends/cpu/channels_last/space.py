@@ -5,7 +5,7 @@ from math import gcd, inf, prod
 from typing import Any, cast
 
 from tuner_service.codegen.family import by_cost, owner
-from tuner_service.compiler.emit import roots
+from tuner_service.compiler.emit import is_anchored, roots
 from tuner_service.graph.graph import Node
 from tuner_service.graph.ops import Layer
 from tuner_service.problem import Conv
@@ -20,6 +20,7 @@ from .families import FAMILIES, LayerFamily, definitions
 from .floats import FloatLayer
 from .geometry import Geometry, Strides, geometry_of, geometry_of_root
 from .int8.layer import int8_layer
+from .transposed import transposed
 
 _CUTOFF = 1.5
 """Times the best cost. A dearer point is not worth its trial."""
@@ -33,9 +34,9 @@ _FEW_PIXELS = 64
 class ChannelsLastSpace:
     def __init__(self, conv: Conv, target: Target, pins: Pins) -> None:
         self._layer = layer = _layer_of(conv, target)
-        self._families: list[LayerFamily[Any]] = (
-            [family(layer, pins) for family in FAMILIES] if layer else []
-        )
+        # An owner is the first that fits, so those with more fixed knobs come first.
+        layers = filter(None, [layer and transposed(layer), layer])
+        self._families: list[LayerFamily[Any]] = [f(x, pins) for x in layers for f in FAMILIES]
         limit = _CUTOFF * min((family.best_cost for family in self._families), default=inf)
         self.points = [knobs for knobs in by_cost(self._families) if self._cost(knobs) <= limit]
 
@@ -45,6 +46,8 @@ class ChannelsLastSpace:
         if not (layer := self._layer) or not self.points or layer.root:
             return False
         conv, shape = layer.conv, layer.geometry
+        if conv.direction == "dgrad" and not conv.constant_filter:
+            return False
         if not conv.constant_filter and conv.batch * prod(conv.output_size) < _FEW_PIXELS:
             return False
         return not shape.is_planar or shape.y.channel == 1 or shape.outputs <= _FEW_OUTPUTS
@@ -117,4 +120,6 @@ def _layer_of(conv: Conv, target: Target, by_channel: bool = True) -> FloatLayer
         geometry = geometry_of(conv, by_channel=by_channel)
     elif conv.direction != "wgrad" and not conv.blocks and len(found := roots(conv)) == 1:
         geometry = geometry_of_root(root := found[0])
+    elif conv.direction == "dgrad" and is_anchored(conv):
+        geometry = geometry_of(conv)  # All its phases in one kernel.
     return FloatLayer(conv, geometry, cpu, root) if geometry else None

@@ -1,10 +1,10 @@
-"""All time steps of an LSTM or a GRU in one dispatch. Each needs the last, so one thread runs."""
+"""All time steps of an LSTM or a GRU in one dispatch. Threads share only the batch."""
 
 from tuner_service.codegen.calls import Point
 from tuner_service.codegen.table import Domains
 from tuner_service.graph import ops
 from tuner_service.problem import Step
-from tuner_service.problem.sizes import nominal
+from tuner_service.problem.sizes import is_at_most, nominal
 
 from ..builder import Builder, Index, Pointer
 from ..microkernel import KLoop, Operand, accumulate
@@ -28,9 +28,11 @@ class Recurrence(OperationFamily[ops.Recurrence]):
         (states, steps, batch, size), lanes = self.op.output.shape, self.op.inputs[1].shape[-1]
         count, blocks, plane = states + 2, size // lanes, batch * size
         cell = _lstm if states == 2 else _gru
+        parts = batch if is_at_most(batch, out.cpu.threads) else out.cpu.threads
+        items = out.share(out.launch(parts), parts, batch)
 
         def advance(step: Index, before: Pointer, state_stride: int) -> None:
-            with out.loop(0, blocks) as number, out.loop(0, batch) as item:
+            with out.loop(0, blocks) as number, out.loop(*items) as item:
                 # Every other step goes backwards, and so begins with weights that are cached.
                 block = number + out.times(out.mod(step, 2), blocks - 1 - 2 * number)
                 columns = [block * lanes + i * size for i in range(count)]
