@@ -1,6 +1,10 @@
+import ctypes
 import random
 import re
+import shutil
+import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +13,11 @@ import pytest
 from tests.backends.cpu.widths import AVX2, AVX512, runnable, skip_unless_host_has
 from tests.compiler.running import machine
 from tests.quantized import ENDINGS, OPERANDS, REQUANTIZE, assert_all_right, one_module
-from tests.support import conv
+from tests.support import conv, require
 from tuner_service.backends import make_space, make_spec, make_target
 from tuner_service.backends.cpu.channels_last.int8 import layer as int8_layer
 from tuner_service.backends.cpu.channels_last.int8.dots import Dot, best_dot
+from tuner_service.backends.cpu.host import features_of
 from tuner_service.compiler.emit import emit
 from tuner_service.compiler.invoke import run_compiler
 from tuner_service.problem.reference import reference
@@ -63,13 +68,33 @@ def with_vnni(feature, threads=1):
     return make_target(AVX512 if "512" in feature else AVX2, threads=threads, flags=flags)
 
 
+@contextmanager
+def emulated_vnni(folder):
+    """On the calling thread."""
+    skip_unless_host_has("avx2")
+    require(shutil.which("cc"), "a C compiler")
+    source, path = Path(__file__).with_name("vnni.c"), folder / "vnni.so"
+    subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", path], check=True)
+    (library := ctypes.CDLL(path)).start()
+    try:
+        yield
+    finally:
+        library.stop()
+    assert ctypes.c_long.in_dll(library, "emulated").value
+
+
 @pytest.mark.parametrize("start", range(0, 35, 7))
 @pytest.mark.parametrize("feature", ["avx512vnni", "avxvnni"])
 @pytest.mark.thorough(keep=2)
-def test_vnni_kernels_equal_the_reference(feature, start):
+def test_vnni_kernels_equal_the_reference(feature, start, tmp_path):
     """Every shape, with operands for `vpdpbusd` and for `vpdpwssd`."""
+    seeds, target = range(start, start + 7), with_vnni(feature, threads=2)
+    if feature == "avxvnni" and feature not in features_of(make_target("cpu")):
+        with emulated_vnni(tmp_path):
+            assert_seeds_right(seeds, target)
+        return
     skip_unless_host_has(feature)
-    assert_seeds_right(range(start, start + 7), with_vnni(feature, threads=2), "local-task")
+    assert_seeds_right(seeds, target, "local-task")
 
 
 class SpelledOut(Dot):
