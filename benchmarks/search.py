@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tuner_service.errors import InputError
 from tuner_service.records import Knobs
-from tuner_service.search import STRATEGIES, make_strategy
+from tuner_service.search import STRATEGIES, strategy_named
 from tuner_service.search.strategy import usable
 
 RESULT_COLUMNS = {"time_ms", "time_std_ms", "compile_ms", "status"}
@@ -59,7 +59,7 @@ def replay(
     name: str, points: list[Knobs], times: list[float | None], trials: int, seed: int
 ) -> list[int]:
     """The rows that a strategy tries. It learns a time only by asking for its row."""
-    strategy = make_strategy(name, points, seed=seed, ordered=False)
+    strategy = strategy_named(name)(points, seed=seed, ordered=False)
     visited: list[int] = []
     while len(visited) < trials and (row := strategy.ask()) is not None:
         strategy.tell(row, times[row])

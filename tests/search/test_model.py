@@ -1,7 +1,7 @@
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.search.spaces import search, tiled_space
-from tuner_service.search import make_strategy
+from tuner_service.search import strategy_named
 from tuner_service.search.gaussian_process import GaussianProcess
 
 
@@ -19,5 +19,5 @@ def test_the_thread_pool_is_off_inside_the_model_and_back_after(monkeypatch):
     monkeypatch.setattr(GaussianProcess, "learn", watched)
     points = tiled_space()
     with threadpool_limits(2, "blas"):
-        search(make_strategy("surrogate", points), points, 15)
+        search(strategy_named("surrogate")(points), points, 15)
         assert (inside, blas_threads()) == ({1}, {2})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.search.spaces import search, tiled_space
 from tuner_service.errors import InputError
-from tuner_service.search import STRATEGIES, make_strategy
+from tuner_service.search import STRATEGIES, strategy_named
 
 pytestmark = [pytest.mark.parametrize("name", STRATEGIES), pytest.mark.filterwarnings("error")]
 
@@ -26,7 +26,7 @@ TIMES = st.sampled_from([None, 0.0, math.nan, math.inf, 1e-9, 1.0, 1.0, 2.0, 1e9
 )
 def test_any_space_is_handed_out_once(name, table, hints, ordered, batch):
     points, times = zip(*table, strict=True)
-    strategy = make_strategy(name, points, ordered=ordered, hints=hints)
+    strategy = strategy_named(name)(points, ordered=ordered, hints=hints)
     assert sorted(search(strategy, times, 99, lambda time: time, batch)) == list(range(len(table)))
     assert strategy.ask() is None
     assert strategy.converged
@@ -36,12 +36,12 @@ def test_any_space_is_handed_out_once(name, table, hints, ordered, batch):
 @pytest.mark.parametrize("size", [0, 1, 2, 15])
 def test_points_without_knobs_and_with_equal_times(name, size, ordered):
     points = [{}] * size
-    strategy = make_strategy(name, points, ordered=ordered, seed=-1)
+    strategy = strategy_named(name)(points, ordered=ordered, seed=-1)
     assert sorted(search(strategy, points, 99, lambda _: 1.0)) == list(range(size))
 
 
 def test_asks_need_no_answers_and_skip_stored_trials(name):
-    strategy = make_strategy(name, [{"m": m} for m in range(60)])
+    strategy = strategy_named(name)([{"m": m} for m in range(60)])
     for row in range(0, 60, 5):
         strategy.tell(row, row or None)
     assert sorted(iter(strategy.ask, None)) == [row for row in range(60) if row % 5]
@@ -51,7 +51,7 @@ def test_asks_need_no_answers_and_skip_stored_trials(name):
 def test_the_seed_decides_the_run(name):
     points = tiled_space()
     first, again, other = (
-        search(make_strategy(name, points, seed=seed), points, 25) for seed in (1, 1, 2)
+        search(strategy_named(name)(points, seed=seed), points, 25) for seed in (1, 1, 2)
     )
     assert first == again != other
 
@@ -59,9 +59,9 @@ def test_the_seed_decides_the_run(name):
 @pytest.mark.parametrize("row", [-1, 3])
 def test_a_row_outside_the_space_is_refused(name, row):
     with pytest.raises(IndexError, match="space of 3"):
-        make_strategy(name, [{"m": m} for m in range(3)]).tell(row, 1.0)
+        strategy_named(name)([{"m": m} for m in range(3)]).tell(row, 1.0)
 
 
 def test_an_unknown_name_lists_the_known_ones(name):
     with pytest.raises(InputError, match=f"'annealing'.*{name}"):
-        make_strategy("annealing", [{}])
+        strategy_named("annealing")([{}])

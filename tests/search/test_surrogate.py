@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 
 from tests.search.spaces import cost, search, tiled_space
-from tuner_service.search import make_strategy
+from tuner_service.search import strategy_named
 
 POINTS = tiled_space()
 BEST = {"pipeline": "packed", "m": 6, "n": 32, "order": "nmk", "block": 32}
@@ -16,7 +16,7 @@ def best_found(points, visited):
 
 
 def runs(name, points, trials, *, ordered=False, **options):
-    strategies = (make_strategy(name, points, seed=seed, ordered=ordered) for seed in range(5))
+    strategies = (strategy_named(name)(points, seed=seed, ordered=ordered) for seed in range(5))
     return [search(strategy, points, trials, **options) for strategy in strategies]
 
 
@@ -39,7 +39,7 @@ def test_it_learns_which_region_fails():
 
 def test_hints_come_first_then_the_top_of_the_prior():
     foreign = BEST | {"n": 30, "unroll": 2}
-    strategy = make_strategy("surrogate", POINTS, hints=[foreign, BEST, POINTS[200]])
+    strategy = strategy_named("surrogate")(POINTS, hints=[foreign, BEST, POINTS[200]])
     assert [strategy.ask() for _ in range(3)] == [POINTS.index(BEST), 200, 0]
 
 
@@ -61,13 +61,13 @@ def test_a_wrong_prior_is_overcome():
 
 @pytest.mark.parametrize("ordered", [True, False])
 def test_a_rare_family_at_the_bottom_gets_an_early_trial(ordered):
-    strategy = make_strategy("surrogate", [*POINTS, {"pipeline": "rare"}], ordered=ordered)
+    strategy = strategy_named("surrogate")([*POINTS, {"pipeline": "rare"}], ordered=ordered)
     assert len(POINTS) in [strategy.ask() for _ in range(10)]
 
 
 def test_a_batch_is_spread_out():
     points = [{"x": x} for x in range(100, 1100)]
-    strategy = make_strategy("surrogate", points, ordered=False)
+    strategy = strategy_named("surrogate")(points, ordered=False)
     for row in range(0, 50, 5):
         strategy.tell(row, 1 + row % 7)
     batch = sorted(strategy.ask() for _ in range(4))
@@ -76,7 +76,7 @@ def test_a_batch_is_spread_out():
 
 def test_thousands_of_stored_trials_guide_it_and_do_not_stop_it():
     points = tiled_space(ms=range(1, 21), ns=range(4, 68, 4))
-    strategy = make_strategy("surrogate", points, ordered=False)
+    strategy = strategy_named("surrogate")(points, ordered=False)
     stored = [row for row in range(len(points)) if points[row] != BEST][:5200]
     for row in sorted(stored, key=lambda row: cost(points[row]) or 0):
         strategy.tell(row, cost(points[row]))
@@ -85,7 +85,7 @@ def test_thousands_of_stored_trials_guide_it_and_do_not_stop_it():
 
 
 def test_it_converges_only_after_the_optimum():
-    strategy, visited = make_strategy("surrogate", POINTS, ordered=False), []
+    strategy, visited = strategy_named("surrogate")(POINTS, ordered=False), []
     while not strategy.converged:
         visited += search(strategy, POINTS, 1)
     assert best_found(POINTS, visited) == 1
@@ -93,6 +93,6 @@ def test_it_converges_only_after_the_optimum():
 
 
 def test_failures_are_no_reason_to_stop():
-    strategy = make_strategy("surrogate", POINTS)
+    strategy = strategy_named("surrogate")(POINTS)
     search(strategy, POINTS, 150, lambda _: None)
     assert not strategy.converged

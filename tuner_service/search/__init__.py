@@ -1,16 +1,13 @@
 """Ask/tell search over a table of knobs. It knows nothing of what the knobs mean."""
 
-from collections.abc import Sequence
-
 from tuner_service.errors import InputError
-from tuner_service.records import Knobs
 
 from .importance import importance
 from .strategy import RandomSearch, Strategy
 from .surrogate import SurrogateSearch
 from .table import nearest
 
-__all__ = ["STRATEGIES", "Strategy", "importance", "make_strategy", "nearest", "strategy_named"]
+__all__ = ["STRATEGIES", "Strategy", "importance", "nearest", "strategy_named"]
 
 STRATEGIES: dict[str, type[Strategy]] = {"surrogate": SurrogateSearch, "random": RandomSearch}
 """By name. The first is the default."""
@@ -20,15 +17,3 @@ def strategy_named(name: str) -> type[Strategy]:
     if name not in STRATEGIES:
         raise InputError(f"strategy: {name!r:.80} is unknown; use {', '.join(STRATEGIES)}")
     return STRATEGIES[name]
-
-
-def make_strategy(
-    name: str,
-    points: Sequence[Knobs],
-    *,
-    seed: int = 0,
-    ordered: bool = True,
-    hints: Sequence[Knobs] = (),
-) -> Strategy:
-    """`ordered` says that the most promising points come first; `hints` won similar problems."""
-    return strategy_named(name)(points, seed=seed, ordered=ordered, hints=hints)

@@ -13,8 +13,14 @@ class Strategy(ABC):
     """Hands out each row of a space at most once. A subclass says which comes next."""
 
     def __init__(
-        self, points: Sequence[Knobs], *, seed: int, ordered: bool, hints: Sequence[Knobs]
+        self,
+        points: Sequence[Knobs],
+        *,
+        seed: int = 0,
+        ordered: bool = True,
+        hints: Sequence[Knobs] = (),
     ) -> None:
+        """`ordered` points have the most promising first. `hints` won similar problems."""
         self._rng = np.random.default_rng(seed % 2**64)  # NumPy refuses a negative seed.
         self._free = np.ones(len(points), dtype=bool)
         self._pending: list[int] = []

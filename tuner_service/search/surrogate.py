@@ -28,7 +28,12 @@ class SurrogateSearch(Strategy):
     """Bayesian optimisation over a shortlist of rows, drawn at random and round the best ones."""
 
     def __init__(
-        self, points: Sequence[Knobs], *, seed: int, ordered: bool, hints: Sequence[Knobs]
+        self,
+        points: Sequence[Knobs],
+        *,
+        seed: int = 0,
+        ordered: bool = True,
+        hints: Sequence[Knobs] = (),
     ) -> None:
         super().__init__(points, seed=seed, ordered=ordered, hints=hints)
         self._ordered = ordered

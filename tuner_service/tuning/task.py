@@ -13,7 +13,7 @@ from tuner_service.errors import TunerError, Unavailable
 from tuner_service.records import DEFAULT, Candidate, Knobs, Module, Options, Trial, Winner
 from tuner_service.runtime.estimate import MIN_GAIN
 from tuner_service.runtime.runner import Runner
-from tuner_service.search import make_strategy
+from tuner_service.search import strategy_named
 
 from .evaluator import FINALISTS, LONG_TIMEOUT_S, Evaluator
 from .harness import Harness, Stopped
@@ -123,8 +123,8 @@ class Search:
         similar = [*space.points[:1], *history.hints[:1]] if self._shared else history.hints
         hints = [*(each.knobs for each in history.incumbents), *similar]
         hints = [knobs for knobs in hints if knobs != DEFAULT.knobs]
-        self._strategy = make_strategy(
-            options.strategy, space.points, seed=options.seed, hints=hints
+        self._strategy = strategy_named(options.strategy)(
+            space.points, seed=options.seed, hints=hints
         )
         self._earlier_winners = [
             each for each in history.incumbents if each.entries and options.pins.admits(each.knobs)
