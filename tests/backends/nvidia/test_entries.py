@@ -55,6 +55,12 @@ def test_a_problem_takes_no_more_dispatches_than_it_must(problem, parts, expecte
     assert kernels(problem, best(problem, pipeline="WarpgroupMma", split_k=parts)) == expected
 
 
+@pytest.mark.parametrize("steps", [["relu"], ["gate"], ["sigmoid"]], ids=str)
+def test_the_steps_of_an_input_run_as_it_is_loaded(steps):
+    problem = small(input_ops=steps)
+    assert kernels(problem, best(problem, pipeline="AsyncMma", split_k=1)) == ["multiply"]
+
+
 def test_a_depthwise_data_gradient_is_one_dispatch():
     problem = small(direction="dgrad", stride=2, out_channels=16, groups=16)
     assert kernels(problem, best(problem)) == ["depthwise"]

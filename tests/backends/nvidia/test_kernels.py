@@ -215,3 +215,23 @@ def test_padding_never_meets_an_infinity_outside_its_window(seed):
     for pipeline in ("AsyncMma", "WarpgroupMma"):
         knobs = points_of(problem, pipeline=pipeline)[0]
         assert_right(problem, knobs, case=make_outlier_case(problem))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("form", ["nchw", "stem", "strided", "line", "cube", "groups", "tiny"])
+def test_f32_stays_f32_in_each_form(form, direction):
+    problem = small(**FORMS[form], dtype="f32", direction=direction)
+    knobs = any_point(problem, form, pipeline="AsyncFma")
+    assert_right(problem, knobs)
+    texts = (each.kernel.text("k") for each in kernels_of(problem).dispatches(knobs))
+    assert not any("mma.sync" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pipeline"), [("f16", "AsyncMma"), ("f16", "WarpgroupMma"), ("f32", "AsyncFma")]
+)
+def test_gates_and_slopes_are_in_the_kernel(dtype, pipeline):
+    problem = small(dtype=dtype, epilogue=["bias", "prelu", "gate", "residual"])
+    knobs = any_point(problem, 0, pipeline=pipeline, split_k=1)
+    assert names(problem, knobs) == ["multiply"]
+    assert_right(problem, knobs)

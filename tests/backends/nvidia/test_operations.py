@@ -151,3 +151,12 @@ def test_whole_vectors_use_their_sectors(name):
 def test_attention_has_no_bank_conflicts_in_its_products():
     rows = check("masked attention", "f16")[0]["instructions"]
     assert {row["conflicts"] for row in rows if "ldmatrix" in row["text"]} == {0}
+
+
+def test_softmax_of_infinities_is_as_in_the_definition():
+    rows = np.zeros((4, 8), np.float32)
+    rows[0], rows[1, :7], rows[2, 3], rows[3, 5] = -np.inf, -np.inf, np.inf, np.nan
+    node = Node(ops.Softmax((1,)), (Value((4, 8), "f32"),), (Value((4, 8), "f32"),))
+    got = run(node, [rows, np.zeros_like(rows)], {}, lambda points: points[0], 0)[0]
+    assert got[1].tolist() == [0] * 7 + [1]
+    assert np.isnan(got[[0, 2, 3]]).all()

@@ -46,9 +46,16 @@ def _direction(ins) -> float | None:
     return DIRECTIONS.get(ins.modifiers[0]) if ins.modifiers else None
 
 
+def _flushed(ins, values):
+    """With `ftz`, an f32's subnormals are zeros of their sign."""
+    if "ftz" not in ins.modifiers or ins.formats[-1] is not FORMATS["f32"]:
+        return values
+    return np.where(np.abs(values) < np.finfo(np.float32).tiny, values * 0, values)
+
+
 def read_source(threads, ins, name):
     """Wider than its format, where the result must first be known more exactly."""
-    values = threads.read(name, ins.formats[-1])
+    values = _flushed(ins, threads.read(name, ins.formats[-1]))
     if _direction(ins) is not None:
         return values.astype(np.longdouble)
     saturates = "sat" in ins.modifiers and ins.opcode != "cvt" and ins.format.is_signed
@@ -57,6 +64,7 @@ def read_source(threads, ins, name):
 
 def finished(ins, values):
     """Applies the modifiers that round and clamp."""
+    values = _flushed(ins, values)
     if (towards := _direction(ins)) is not None:
         values = numerics.round_directed(values, getattr(ins.format, "half", ins.format), towards)
     if "relu" in ins.modifiers:
