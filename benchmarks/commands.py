@@ -4,13 +4,8 @@ import json
 import os
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import psutil
 
 SUITE = Path(__file__).with_name("cpu_suite.jsonl")
 
@@ -32,26 +27,6 @@ def tuner(home: Path, *arguments: object) -> tuple[object, float]:
     if done.returncode:
         raise SystemExit(done.stderr.decode())
     return json.loads(done.stdout), time.monotonic() - started
-
-
-@contextmanager
-def memory_of_children() -> Iterator[list[int]]:
-    """Samples of the bytes that they hold together, taken while the block runs."""
-    samples, done = [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.1):
-            with suppress(psutil.NoSuchProcess):
-                children = psutil.Process().children(recursive=True)
-                samples.append(sum(child.memory_info().rss for child in children))
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield samples
-    finally:
-        done.set()
-        watcher.join()
 
 
 def trials_of(home: Path, job: str) -> list:

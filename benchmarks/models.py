@@ -4,16 +4,18 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean
 
 import engines
-from commands import memory_of_children, tuner
+from commands import tuner
 from networks import NETWORKS, export
 from peer import agreement
 from rivals import in_turns, timer
+from roofline import limits_of
 
 from tuner_service.backends.devices import Device, attach
 from tuner_service.runtime.machine import Machine
@@ -34,9 +36,10 @@ class Row:
     ms: dict[str, float] = field(default_factory=dict)
     error: float = 0
     """The larger of our builds'."""
-    compile_s: float = 0
-    peak_bytes: int = 0
-    """These two are of the dearer `tuner compile`."""
+    build_s: dict[str, float] = field(default_factory=dict)
+    """Under "again" is a second predicted build, which finds the first one's cache."""
+    sizes: tuple[int, int] = 0, 0
+    """Of the ONNX file and of our module."""
 
     def share(self, build: str) -> float:
         return min(self.ms[peer] for peer in PEERS) / self.ms[build]
@@ -53,12 +56,14 @@ def default_build(model: Path, device: Device, output: Path) -> bool:
 
 def our_build(build: str, model: Path, device: Device, output: Path, budget: float, row: Row):
     home, here = Path(tempfile.mkdtemp(prefix=build, dir=output.parent)), ("--device", device.uri)
+    command = "compile", model, *here, "-o", output
     if build == "tuned":
-        tuner(home, "tune", model, *here, "--total-budget", budget)
-    accept = ["--accept", "predicted"] if build == "predicted" else []
-    with memory_of_children() as held:
-        _, seconds = tuner(home, "compile", model, *here, *accept, "-o", output)
-    row.compile_s, row.peak_bytes = max(row.compile_s, seconds), max(row.peak_bytes, *held)
+        row.build_s["tuned"] = tuner(home, "tune", model, *here, "--total-budget", budget)[1]
+        tuner(home, *command)
+        return
+    row.build_s["predicted"] = tuner(home, *command, "--accept", "predicted")[1]
+    row.build_s["again"] = tuner(home, *command, "--accept", "predicted")[1]
+    row.sizes = model.stat().st_size, output.stat().st_size
 
 
 def race(model: Path, device: Device, folder: Path, options: argparse.Namespace) -> Row:
@@ -68,9 +73,12 @@ def race(model: Path, device: Device, folder: Path, options: argparse.Namespace)
     machine, running = Machine(device.uri, threads), {}
     for build in (each for each in ("default", *OURS) if each not in options.without):
         output = folder / f"{model.stem}-{device.uri}-{build}.vmfb"
+        started = time.monotonic()
         if build in OURS:
             our_build(build, model, device, output, options.budget, row)
-        elif not default_build(model, device, output):
+        elif default_build(model, device, output):
+            row.build_s[build] = time.monotonic() - started
+        else:
             print(f"IREE's default does not build {model.stem}", file=sys.stderr)
             continue
         running[build] = engines.iree(output, inputs, machine)
@@ -94,21 +102,31 @@ def show(*cells: str) -> None:
 
 
 def table(models: list[Path], device: Device, folder: Path, options) -> list[Row]:
-    target, rows = device.target, []
+    target, limits, rows = device.target, limits_of(device), []
     ours = [build for build in OURS if build not in options.without]
     rivals = [name for name in RIVALS if name not in options.without]
-    print(f"\n{target.model} ({target.isa}), threads: {target.threads}. Times are in ms.\n")
-    heads = *rivals, *(f"share {build}" for build in ours), "error", "compile s", "peak GB"
+    print(f"\n{target.model} ({target.isa}), threads: {target.threads}: {limits}. Times in ms.\n")
+    heads = *rivals, "roofline", *(f"share {build}" for build in ours), "error"
     show("model", *heads)
     show("---", *["--:"] * len(heads))
     for model in models:
         rows.append(row := race(model, device, folder, options))
         times = (f"{row.ms[name]:.2f}" if name in row.ms else "-" for name in rivals)
-        costs = f"{row.error:.0e}", f"{row.compile_s:.0f}", f"{row.peak_bytes / 1e9:.1f}"
-        show(row.model, *times, *(f"{row.share(build):.2f}" for build in ours), *costs)
-    for title, summary in ("geometric mean", geometric_mean), ("lowest", min):
-        shares = (f"{summary([row.share(build) for row in rows]):.2f}" for build in ours)
-        show(title, *[""] * len(rivals), *shares, "", "", "")
+        shares = (f"{row.share(build):.2f}" for build in ours)
+        show(row.model, *times, f"{1e3 * limits.least_s(model):.2f}", *shares, f"{row.error:.0e}")
+    for kind, tolerance in ("f32", TOLERANCE), ("int8", QUANTIZED_TOLERANCE):
+        if some := [row for row in rows if row.tolerance == tolerance]:
+            means = (geometric_mean(row.share(build) for row in some) for build in ours)
+            show(
+                f"{kind}, geometric mean", *[""] * len(rivals), "", *(f"{m:.2f}" for m in means), ""
+            )
+    print()
+    show("model", "stock s", "predicted s", "again s", "tuning s", "ONNX MB", "module MB")
+    show("---", *["--:"] * 6)
+    for row in rows:
+        seconds = (row.build_s.get(name) for name in ("default", "predicted", "again", "tuned"))
+        sizes = (size / 1e6 for size in row.sizes)
+        show(row.model, *(f"{each:.1f}" if each else "-" for each in (*seconds, *sizes)))
     return rows
 
 

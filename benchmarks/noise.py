@@ -24,7 +24,7 @@ from tuner_service.importers import read_file
 from tuner_service.runtime.cases import make_case
 from tuner_service.runtime.machine import Machine
 
-QUIET_LIMIT, BUSY_LIMIT = 0.15, 0.25
+LIMIT = 0.15
 
 
 def tune(home: Path, conv, uri: str, budget_s: float, *more: str) -> dict:
@@ -69,12 +69,13 @@ def quiet(home, machine, uri, convs, given) -> tuple[list[dict], bool]:
         results.append(result := tune(home, conv, uri, given.budget))
         errors.append(off_by(machine, conv, result, given.rerun))
         print(f"{uri} quiet {conv.name}: {shown(result, errors[-1])}", flush=True)
-    within = sum(abs(error) <= QUIET_LIMIT for error in errors)
+    settled = sum(result["settled"] for result in results)
+    within = sum(abs(error) <= LIMIT for error in errors)
     print(
-        f"{uri} quiet: {within} of {len(convs)} within {QUIET_LIMIT:.0%}, "
-        f"{sum(r['settled'] for r in results)} settled, worst {max(errors, key=abs):+.0%}\n"
+        f"{uri} quiet: {within} of {len(convs)} within {LIMIT:.0%}, "
+        f"{settled} settled, worst {max(errors, key=abs):+.0%}\n"
     )
-    return results, within >= len(convs) - 1
+    return results, min(within, settled) >= len(convs) - 1
 
 
 def busy(home, machine, uri, convs, before, given) -> bool:
@@ -93,7 +94,7 @@ def busy(home, machine, uri, convs, before, given) -> bool:
         f"{uri} beside {given.loops} busy loops: {lost} winners lost, "
         f"{len(errors)} of {2 * len(convs)} settled, the worst of those {worst:+.0%}\n"
     )
-    return not lost and abs(worst) <= BUSY_LIMIT
+    return not lost and abs(worst) <= LIMIT
 
 
 def main() -> None:
