@@ -105,12 +105,10 @@ def test_each_op_gets_its_winner_and_stays_right(tmp_path, text, problems):
     device, rng = machine("local-sync"), np.random.default_rng(0)
     for name, types in found.functions.items():
         # Sums of these are exact in 16 bits too.
-        values = [
-            device.argument(rng.integers(-2, 3, x.shape or ()).astype(x.dtype)) for x in types
-        ]
+        arrays = [rng.integers(-2, 3, x.shape or ()).astype(x.dtype) for x in types]
         programs = [device.load(module, name) for module in modules]
         for program in programs:
-            program.bind(values)
+            program.bind(list(map(device.argument, arrays)))
         got, expected = (device.download(program.call()[0]) for program in programs)
         assert expected.any()
         np.testing.assert_array_equal(got, expected)

@@ -3,8 +3,11 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
+from tests.build.networks import save_graph
 from tests.build.winners import model_of, service_down, store_for, unmatchable
 from tests.support import conv, tuner
 from tuner_service import compile_model
@@ -37,6 +40,17 @@ def test_a_gpu_build_is_held_against_the_cpu(tmp_path, monkeypatch, emulated):
     monkeypatch.setattr(building, "faults_of", lambda *_: {})
     with pytest.raises(TunerError, match="the outputs differ"):
         compile_model(path, **options)
+
+
+def test_a_planned_layer_gets_its_stand_in(tmp_path, emulated):
+    emulated("sm_80")
+    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 1], pads=[1, 1, 1, 0])
+    w = np.random.default_rng(0).standard_normal((6, 6, 3, 3), np.float32)
+    path = save_graph(
+        tmp_path / "m.onnx", [node], {"x": (1, 6, 7, 7)}, [numpy_helper.from_array(w, "w")]
+    )
+    built = compile_model(path, device="cuda://0", verify=True)
+    assert built.layers[0].stand_in and b"_multiply" in built.module
 
 
 def test_a_winner_that_does_not_match_gives_way(tmp_path):

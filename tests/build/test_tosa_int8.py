@@ -45,9 +45,9 @@ def test_layers_with_zero_points_are_tuned_and_applied(tmp_path):
     assert [outcome.status for outcome in outcomes] == ["applied"] * 4
     for name, types in found.functions.items():
         rng, results = np.random.default_rng(0), []
-        values = [device.argument(rng.integers(-128, 128, x.shape).astype(x.dtype)) for x in types]
+        arrays = [rng.integers(-128, 128, x.shape).astype(x.dtype) for x in types]
         for program in (device.load(module, name) for module in modules):
-            program.bind(values)
+            program.bind(list(map(device.argument, arrays)))
             results.append(device.download(program.call()[0]))
         np.testing.assert_array_equal(*results)
     first, second, both, each = (outcome.conv for outcome in outcomes)

@@ -129,7 +129,7 @@ def test_a_batchs_spec_warns_of_a_faulty_default_without_a_winner(http, service)
     wrong = trial(knobs=DEFAULT.knobs, status="wrong_result", timing=None, generator=generator)
     run(service, batch.jobs[0].id, [wrong])
     archive = zipfile.ZipFile(io.BytesIO(http.get(f"/batches/{batch.id}/spec.zip").content))
-    assert "has no winner, and IREE's default is faulty" in archive.read("warnings.txt").decode()
+    assert "no winner that applies, and IREE's default" in archive.read("warnings.txt").decode()
 
 
 def test_a_problem_shows_its_winner_its_history_and_other_targets(http, service):

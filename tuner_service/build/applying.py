@@ -127,11 +127,11 @@ def _attempt(
     fences: Sequence[Entry] = (),
 ) -> _Attempt:
     chosen, others = chosen_entries(target, winners, guessed, faults)
-    own = {**guessed, **{key: other.entries for key, other in others.items()}}
-    own |= {key: winner.candidate.entries for key, winner in winners.items()}
-    own = {key: applying(entries, anchored=model.planned) for key, entries in own.items()}
-    # A plan calls these kernels itself.
+    own = {**guessed, **{key: winner.candidate.entries for key, winner in winners.items()}}
+    # A plan calls these kernels itself. It knows nothing of the stand-ins.
     own |= {key: [] for key in own if model.planned and definitions_of(own[key])}
+    own |= {key: other.entries for key, other in others.items()}
+    own = {key: applying(entries, anchored=model.planned) for key, entries in own.items()}
     needed = {
         layer: [chosen[e.stage, e.signature] for e in own.get(layer.conv.key, ())]
         for layer in counts

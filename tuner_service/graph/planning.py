@@ -103,12 +103,14 @@ def plan_file(
 
 def nodes_in_floats(plan: Graph) -> list[str]:
     """Layers first. Not the elementwise ones, which IREE joins into passes from bytes to bytes."""
+    # Nor the range that a dynamic quantization finds.
+    ranges = {node.name for node in plan.nodes if node.outputs[0].size == 1}
     nodes = (
         node
         for node in sorted(plan.nodes, key=lambda node: not isinstance(node.op, Layer))
         if not isinstance(node.op, Pointwise | Reshape | Transpose)
         and not (isinstance(node.op, Foreign) and node.op.pointwise)
-        and node.outputs[0].size != 1  # Nor the range that a dynamic quantization finds.
+        and node.name not in ranges
         and any(value.dtype in FLOATS for value in node.inputs[:1])
     )
     return list(dict.fromkeys(node.name for node in nodes))

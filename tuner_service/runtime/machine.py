@@ -73,7 +73,7 @@ class Machine:
         return decode(self._bytes_of(view).view(_DTYPE_OF[view.element_type])).reshape(view.shape)
 
     def argument(self, array: Array) -> Any:
-        """On the CPU it is the array's own memory, if that is dense, aligned and writable."""
+        """On the CPU it may be the array's own memory, so the caller keeps that alive."""
         bits = array.view(f"u{array.itemsize}")
         if self.is_host and bits.flags.carray and bits.size and not bits.ctypes.data % _ALIGNMENT:
             buffer = self._device.allocator.import_host_allocation(bits, _IN_HOST, _BORROWED)

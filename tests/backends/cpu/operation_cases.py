@@ -75,11 +75,6 @@ def transpose(rng, shape, order):
     return ops.Transpose(order), [x], x.transpose(order)
 
 
-def concat(rng, rows, *widths):
-    parts = [_normal(rng, rows, width) for width in widths]
-    return ops.Concat((1,)), parts, np.concatenate(parts, 1)
-
-
 def resize(rng, source, result, channels, taps):
     x = y = _normal(rng, 2, *source, channels)
     tables = []

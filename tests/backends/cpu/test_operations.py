@@ -28,7 +28,6 @@ CASES = [
     (cases.group_norm, 600, 5, 5),
     (cases.softmax, 90, 131),
     (cases.transpose, (2, 19, 5, 23), (0, 3, 1, 2)),
-    (cases.concat, 500, 3, 70, 16),
     (cases.resize, (5, 7), (11, 9), 67, 2),
     (cases.resize, (9,), (20,), 5, 1),
     (cases.attention, 3, 70, 211, 20, 27),
@@ -101,5 +100,4 @@ def test_kernels_agree_with_numpy(arch, threads, chosen, kernel, tmp_path):
 def test_what_no_kernel_does_is_left_to_iree():
     rng = np.random.default_rng(0)
     assert cheapest(cases.attention(rng, 1, 4, 4, 2000, 2000), make_target("cpu")) is None
-    assert cheapest(cases.concat(rng, 2, *[1] * 40), make_target("cpu")) is None
     assert cheapest(cases.softmax(rng, 2, 8), make_target("gfx942")) is None

@@ -16,7 +16,7 @@ from tuner_service.graph.graph import Value
 from tuner_service.problem import Operand, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
-from tuner_service.problem.sizes import is_static, maximum
+from tuner_service.problem.sizes import maximum
 
 from .trigonometry import wave
 from .weights import GraphWriter
@@ -96,10 +96,10 @@ def _sizes(op: ops.FromSizes, out: GraphWriter, inputs: Sequence[Tensor], result
 
 @write.register(ops.Pad)
 def _pad(op: ops.Pad, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
-    if out.target.threads or not is_static(result.shape):
+    if out.target.threads:
         return out.pad(inputs[0], op.before, op.after, op.value)
-    # IREE's code for GPUs can leave the inside unwritten if it fuses a padding with its neighbours.
-    return out.fence(out.pad(out.fence(inputs[0]), op.before, op.after, op.value), "end")
+    # On a GPU, IREE's `tensor.pad` can lose its offset, or leave its inside unwritten.
+    return out.insert(inputs[0], out.full(result.shape, result.dtype, op.value), op.before)
 
 
 @write.register(ops.Activation)

@@ -98,9 +98,7 @@ def _padded(out: TensorWriter, conv: Conv, x: Tensor, zero: Tensor) -> tuple[Con
     filled = out.empty(bare.shape("x"), x.dtype)
     filled = out.map([(out.reshape(zero, ()), ())], filled, lambda item, _: item)
     starts = dict(zip(layouts.spatial_axes(conv.rank), conv.pad_left, strict=True))
-    box = f"{[starts.get(a, 0) for a in conv.input_layout]} {list(x.shape)} {[1] * len(x.shape)}"
-    text = f"tensor.insert_slice {x.name} into {filled.name}{box} : {x.type} into"
-    return bare, out.tensor(text, filled.shape, x.dtype)
+    return bare, out.insert(x, filled, [starts.get(axis, 0) for axis in conv.input_layout])
 
 
 def _without_filter_zero(

@@ -74,8 +74,11 @@ class TensorWriter(Writer):
         return self.tensor(f"tensor.empty({self.dynamic(shape)}) :", shape, dtype)
 
     def zeros(self, shape: Sequence[int], dtype: str) -> Tensor:
-        zero, empty = self.constant(0, dtype), self.empty(shape, dtype)
-        text = f"linalg.fill ins({zero} : {empty.element}) outs({empty.name} : {empty.type}) ->"
+        return self.full(shape, dtype, 0)
+
+    def full(self, shape: Sequence[int], dtype: str, value: float) -> Tensor:
+        item, empty = self.constant(value, dtype), self.empty(shape, dtype)
+        text = f"linalg.fill ins({item} : {empty.element}) outs({empty.name} : {empty.type}) ->"
         return self.tensor(text, shape, dtype)
 
     def reshape(self, source: Tensor, shape: Sequence[int]) -> Tensor:
@@ -130,6 +133,11 @@ class TensorWriter(Writer):
         box = " ".join(map(self.listed, (offsets, shape, steps or [1] * len(shape))))
         text = f"tensor.extract_slice {source.name}{box} : {source.type} to"
         return self.tensor(text, shape, source.dtype)
+
+    def insert(self, part: Tensor, whole: Tensor, offsets: Sequence[int | str]) -> Tensor:
+        box = " ".join(map(self.listed, (offsets, part.shape, [1] * len(offsets))))
+        text = f"tensor.insert_slice {part.name} into {whole.name}{box} : {part.type} into"
+        return self.tensor(text, whole.shape, whole.dtype)
 
     def generic(
         self,
