@@ -84,3 +84,27 @@ def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(seed, monkeypatch):
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     given = np.random.default_rng(seed).standard_normal(shape, np.float32)
     assert b"bands_12_" in check(model, [given], ("local-sync", "local-task")[seed // 2 % 2])
+
+
+@pytest.mark.thorough(keep=4)
+@pytest.mark.parametrize("seed", range(16))
+def test_a_layer_reads_through_a_reflecting_pad_or_a_nearest_resize(seed):
+    rng, s, rank, batch = random.Random(seed), Sketch(seed), 1 + (seed % 4 > 0), 1 + seed % 2
+    sizes = [rng.randint(14, 23) if rank == 2 else 200 for _ in range(rank)]
+    x = s.conv(s.input(batch, 3, *sizes), rng.choice([16, 24, 35]))
+    y, (taps, stride) = s("LeakyRelu", x), rng.choice([(3, 1), (3, 1), (5, 1), (3, 2)])
+    if seed % 3:
+        pads = np.array([n for _ in "ab" for n in (0, 0, *rng.choices([0, 1, 3], k=rank - 1), 2)])
+        y = s("Pad", y, pads, mode=rng.choice(["reflect", "edge"]))
+    else:
+        y = s("Resize", y, "", np.array([1, 1, *rng.choices([2, 3], k=rank)], "f4"), mode="nearest")
+    y = s.conv(y, 32, taps, strides=[stride] * rank, pads=[rng.choice([0, 1])] * 2 * rank)
+    model, calls = s.model(y, s("Neg", x)), [sizes]
+    if seed % 5 > 2:
+        for axis, dim in enumerate(model.graph.input[0].type.tensor_type.shape.dim[2:]):
+            dim.dim_param = f"n{axis}"
+        calls.append([5] * rank)
+    given = [np.random.default_rng(0).standard_normal((batch, 3, *n), np.float32) for n in calls]
+    given.append(given[0].copy())
+    given[-1][0, 0, 1] *= 300  # For Winograd's repair.
+    assert b"_resample" not in check(model, given, ("local-sync", "local-task")[seed // 8])

@@ -113,6 +113,8 @@ class Layer(Op):
     """It is a matrix product in the model."""
     extents: Extents | None = None
     """If some are known only at run time. `conv` then has typical ones."""
+    gathered: Sizes = ()
+    """The axes along which it reads its source through tables of indices, which come last."""
 
     @property
     def run_time(self) -> Sizes:

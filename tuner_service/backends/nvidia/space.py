@@ -69,7 +69,7 @@ class Kernels:
 def refitted(node: Node, op: Layer, chip: Chip, knobs: Knobs | None) -> str | None:
     """For run-time sizes or wider rows, with the knobs that won without those, or predicted."""
     (x, *others), actual = node.inputs, simplest(cast(Conv, op.actual))
-    if actual.quantized or not is_anchored(op.conv) or any(each.rows for each in others):
+    if actual.quantized or op.gathered or not is_anchored(op.conv) or any(v.rows for v in others):
         return None
     computation = of_problem(actual)
     for position, value in (0, x), (2, node.output):

@@ -69,8 +69,8 @@ class Calls:
             return self._generated(node, None), None
         if not (chosen and (text := definitions_of(chosen.entries))):
             return None, None
-        is_dense = not any(value.rows for value in (*node.inputs, node.output))
-        return text if is_dense else self._generated(node, chosen.knobs), chosen.knobs
+        as_tuned = not (op.gathered or any(value.rows for value in (*node.inputs, node.output)))
+        return text if as_tuned else self._generated(node, chosen.knobs), chosen.knobs
 
     def _generated(self, node: Node, knobs: Knobs | None) -> str | None:
         node, target = _with_symbols(node), self._out.target
@@ -85,7 +85,10 @@ def _as_called(node: Node) -> Node | None:
     values = [*node.inputs, node.output]
     if isinstance(op := node.op, Layer):
         conv = op.actual if op.extents else simplest(op.conv)
-        shapes = [*(shape for shape, _ in conv.arguments), conv.operands[2].shape]
+        shapes = [shape for shape, _ in conv.arguments]
+        if op.gathered:
+            shapes = [values[0].shape, *shapes[1:], *(v.shape for v in node.inputs[len(shapes) :])]
+        shapes.append(conv.operands[2].shape)
         values = [replace(v, shape=shape) for v, shape in zip(values, shapes, strict=True)]
     if isinstance(op, Foreign) or not all(value.has_whole_rows for value in values):
         return None

@@ -19,6 +19,7 @@ from tuner_service.graph.graph import Graph, Node, Value
 from tuner_service.graph.ops import Attention, Cast, Effect, Foreign, Layer, ReadSize, Require
 from tuner_service.graph.passes.bands import banded
 from tuner_service.graph.passes.chains import chained
+from tuner_service.graph.passes.gathers import gathering
 from tuner_service.graph.reading import alone
 from tuner_service.graph.unsupported import Unplannable
 from tuner_service.problem.sizes import Size, is_less, unknowns
@@ -81,7 +82,9 @@ class ModuleWriter(GraphWriter):
         symbol = "planned" if graph.name == "plan" else "plan"
         self._tensors = {value: _tensor(self.name(), value) for value in graph.inputs}
         declared = commas(f"{each.name}: {each.type}" for each in self._tensors.values())
-        graph, given = banded(chained(graph, self.calls.takes), self.calls.takes), {}
+        for joining in chained, banded, gathering:
+            graph = joining(graph, self.calls.takes)
+        given = {}
         if self._backend.has_own_tensors(self.target):
             self._globals[result_setters(len(graph.outputs))] = None
             given = dict(enumerate(graph.outputs))

@@ -9,13 +9,24 @@ from tuner_service.problem import Operand, ProblemError, Step, layouts
 from tuner_service.problem.sizes import is_at_most, is_static
 
 from ..graph import FLOATS, Graph, Node, Value, constant
-from ..ops import Activation, Elementwise, Layer, Pad, Reshape, Sizes, Slice, Transpose, pick
+from ..ops import (
+    Activation,
+    Elementwise,
+    Layer,
+    Pad,
+    Resample,
+    Reshape,
+    Sizes,
+    Slice,
+    Transpose,
+    pick,
+)
 from .layouts import FEW_CHANNELS
 from .steps import scaled_filter, step_of, wide
 
 
 def fuse(graph: Graph) -> Graph:
-    return _into_loads(_into_stores(graph))
+    return _into_loads(_past_copies(_into_stores(graph)))
 
 
 def _into_stores(graph: Graph) -> Graph:
@@ -32,14 +43,35 @@ def _into_stores(graph: Graph) -> Graph:
     return graph.with_nodes(nodes)
 
 
+def _past_copies(graph: Graph) -> Graph:
+    """Moves a comparison behind a reflecting pad or a nearest resize, where a layer takes it."""
+    uses, producers = graph.uses(), graph.producers()
+    loaded, nodes = {node.inputs[0] for node in graph.nodes if _takes_steps(node)}, []
+    for node in graph.nodes:
+        copies = isinstance(node.op, Resample) and node.op.copies and node.output in loaded
+        ahead = producers.get(node.inputs[0]) if copies and uses[node.output] == 1 else None
+        if ahead and _is_comparison(ahead) and uses[ahead.output] == 1:
+            between = replace(node.output)
+            nodes.append(
+                replace(node, inputs=(*ahead.inputs, *node.inputs[1:]), outputs=(between,))
+            )
+            node = replace(ahead, inputs=(between,), outputs=node.outputs)
+        nodes.append(node)
+    return graph.with_nodes(nodes)
+
+
+def _is_comparison(node: Node) -> bool:
+    return isinstance(node.op, Activation) and not node.op.step.is_activation
+
+
 def _into_loads(graph: Graph) -> Graph:
     uses, producers = graph.uses(), graph.producers()
     loads = Counter(node.inputs[0] for node in graph.nodes if _takes_steps(node))
 
     def is_spared(node: Node) -> bool:
         """A mere comparison costs less in each of several loads than a tensor of its own."""
-        cheap = isinstance(node.op, Activation) and not node.op.step.is_activation
-        return uses[value := node.outputs[0]] == 1 or (cheap and uses[value] == loads[value])
+        count = uses[node.outputs[0]]
+        return count == 1 or (_is_comparison(node) and count == loads[node.output])
 
     def grown(layer: Node) -> Node:
         alone = True

@@ -62,6 +62,7 @@ class FloatKernel(Builder):
             [(step, next(extras) if step.tensor else None) for step in operand.steps]
             for operand in self.geometry.conv.operands
         )
+        self._tables = [next(extras) if each else None for each in self.geometry.gathered]
 
     def sibling(self) -> Self:
         """An empty kernel on the same tensors, for another dispatch."""
@@ -101,6 +102,13 @@ class FloatKernel(Builder):
 
     def padding(self, lanes: int) -> str:
         return self.zeros(lanes, self.dtype)
+
+    def distance(self, axis: int, start: Index, count: Index) -> Index:
+        """From the source's row `start` to the one so many on, or along axis 1 its pixel."""
+        if not (table := self._tables[axis]):
+            return count
+        place = self.max(self.min(start + count, table.shape[0] - 1), 0)
+        return self.as_index(self.load(self.input(table) + place)) - start
 
     def read(self, at: Index, channel: Index, lanes: int, mask: str | None = None) -> str:
         """A vector of the source after its input ops: channels, or in a plane pixels."""

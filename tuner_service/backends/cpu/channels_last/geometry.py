@@ -103,6 +103,8 @@ class Geometry:
     y: Strides
     depthwise: bool = False
     """Then its groups count as the outputs of one group."""
+    gathered: tuple[bool, bool] = False, False
+    """Whether the source's rows, and its pixels, are found through tables. `x` is the tensor's."""
 
     @property
     def channels(self) -> int:
@@ -121,7 +123,7 @@ class Geometry:
             not is_at_most(operand.bytes, _LARGE) for operand in self.conv.operands
         )
         contiguous = not self.is_planar and self.down.skip == self.across.skip == 1
-        return source and contiguous, result and self.y.channel == 1
+        return source and contiguous and not any(self.gathered), result and self.y.channel == 1
 
     @property
     def is_planar(self) -> bool:

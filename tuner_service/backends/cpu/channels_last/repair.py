@@ -86,7 +86,10 @@ class RangeCheck:
                 [out.max(out.min(start + axis.reach[0] + i, axis.source - 1), 0) for i in middle]
                 for start, axis in zip(origin[1:], axes, strict=True)
             )
-            starts = [out.precompute(shape.x.at(origin.image, *at)) for at in product(rows, pixels)]
+            places = (
+                (out.distance(0, 0, y), out.distance(1, 0, x)) for y, x in product(rows, pixels)
+            )
+            starts = [out.precompute(shape.x.at(origin.image, *at)) for at in places]
             central = pixel_peaks(out, self._gains, starts, out.read)
             peak = out.select(fails(out, peak, *central), peak, 0)
         out.store(out.bitcast(peak, "f32"), result)

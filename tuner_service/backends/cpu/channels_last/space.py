@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from tuner_service.codegen.family import by_cost, owner
 from tuner_service.compiler.emit import is_anchored, roots
-from tuner_service.graph.graph import Node
+from tuner_service.graph.graph import Node, Value
 from tuner_service.graph.ops import Layer
 from tuner_service.problem import Conv
 from tuner_service.problem.dtypes import is_integer
@@ -64,7 +64,7 @@ class ChannelsLastSpace:
 
 
 def refitted(node: Node, op: Layer, target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
-    """For run-time sizes or wider rows, with the knobs that won without those, or predicted."""
+    """For run-time sizes, wider rows or a gather. The knobs won without those, or are predicted."""
     typical, actual = op.conv, cast(Conv, op.actual)
     pixels = typical.batch * prod(typical.output_size)
     if not knobs and max(typical.kernel_size) == 1 and pixels < _MANY_PIXELS:
@@ -80,9 +80,13 @@ def refitted(node: Node, op: Layer, target: Target, knobs: Knobs | None, pins: P
             break
     if not (points and own) or (knobs and knobs not in points):
         return None
-    if not (shape := _in_wider_rows(own.geometry, node)):
+    shape, knobs = _gathering(own.geometry, node, op), knobs or points[0]
+    if op.gathered and knobs["algorithm"] == "direct" and not knobs["staged"]:
+        wanted = {name: knobs[name] for name in ("rows", "vectors", "fold")} | {"staged": 1}
+        knobs = next((each for each in points if wanted.items() <= each.items()), None)
+    if not (knobs and shape and (shape := _in_wider_rows(shape, node))):
         return None
-    point = owner(families, knobs or points[0]).point(knobs or points[0])
+    point = owner(families, knobs).point(knobs)
     own.geometry, point = shape, replace(point, geometry=shape)
     if isinstance(point, Direct):
         point = replace(
@@ -92,6 +96,21 @@ def refitted(node: Node, op: Layer, target: Target, knobs: Knobs | None, pins: P
         outer = point.k_loops(shape.down.taps, shape.across.taps)[0].count
         point = replace(point, passes=gcd(point.passes, cast(int, outer)))
     return definitions(own, point, node)
+
+
+def _gathering(shape: Geometry, node: Node, op: Layer) -> Geometry | None:
+    """Only kernels that stage or transform their source can, along its spatial axes."""
+    if not op.gathered:
+        return shape
+    conv, source, steps = shape.conv, op.actual.operands[0], Value(node.inputs[0].shape, "").strides
+    plain = source.layout[-1] == "C" and conv.operands[0].layout == source.layout
+    spatial = {*op.gathered} <= {*range(1, conv.rank + 1)} and not source.has("residual")
+    if not (plain and spatial and conv.dtype == "f32") or shape.depthwise:
+        return None
+    if shape.down.is_pointwise and shape.across.is_pointwise:
+        return None
+    x = Strides(steps[0], steps[1] if conv.rank == 2 else 0, steps[-2], 1)
+    return replace(shape, x=x, gathered=(conv.rank - 1 in op.gathered, conv.rank in op.gathered))
 
 
 def _in_wider_rows(shape: Geometry, node: Node) -> Geometry | None:

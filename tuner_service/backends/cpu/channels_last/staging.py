@@ -73,8 +73,8 @@ class Stage:
             line = out.base(target + self.strides.at(0, row, 0, plane))
             with out.when(out.in_bounds((top + row * down, shape.down.source))):
                 self._pad(out, line, 0, first)
-                source = out.precompute(shape.x.at(image, top + row * down, left, plane))
-                self._copy(out, line, source, plane, first, end)
+                at = image, top + out.distance(0, top, row * down), left, plane
+                self._copy(out, line, out.precompute(shape.x.at(*at)), left, plane, (first, end))
                 self._pad(out, line, end, pixels)
             with out.otherwise():
                 self._pad(out, line, 0, pixels)
@@ -91,16 +91,22 @@ class Stage:
             out.store(out.padding(out.lanes), line + i)
 
     def _copy(
-        self, out: FloatKernel, line: Pointer, source: Index, plane: Index, first: Index, end: Index
+        self,
+        out: FloatKernel,
+        line: Pointer,
+        source: Index,
+        left: Index,
+        plane: Index,
+        pixels: tuple[Index, Index],
     ) -> None:
-        shape, step, lanes = self.geometry, self.strides.pixel, out.lanes
+        shape, step, lanes, (first, end) = self.geometry, self.strides.pixel, out.lanes, pixels
         by_channel = any(each.tensor in ("channel", "image") for each in shape.conv.input_ops)
-        source_step = self.skips[1] * shape.x.pixel
-        if step != source_step or (by_channel and step > 1):
+        if step != self.skips[1] * shape.x.pixel or shape.gathered[1] or (by_channel and step > 1):
             with out.loop(first, end) as pixel:
+                start = source + out.distance(1, left, pixel * self.skips[1]) * shape.x.pixel
 
                 def move(channel: Index, count: int) -> None:
-                    value = out.read(source + pixel * source_step + channel, channel, count)
+                    value = out.read(start + channel, channel, count)
                     out.store(value, line + pixel * step + channel)
 
                 out.strip_mine(shape.channels, lanes, move)

@@ -144,14 +144,15 @@ class Winograd:
         if check:
             check.start(out)
         rows = [out.in_bounds((top + i, shape.down.source)) for i in range(size)]
+        below = [out.distance(0, top, i) * shape.x.row for i in range(size)]
 
         def channels(channel: Index, lanes: int) -> None:
             zeros = out.padding(lanes)
             with out.loop(0, size) as j:
-                column = out.precompute(corner + j * shape.x.pixel + channel)
+                column = out.precompute(corner + out.distance(1, left, j) * shape.x.pixel + channel)
 
                 def element(i: int) -> str:
-                    at = column + i * shape.x.row
+                    at = column + below[i]
                     out.prefetch(out.x + at + 2 * self.outputs * shape.x.pixel)
                     return out.choose(rows[i], lambda: [out.read(at, channel, lanes)], [zeros])[0]
 
