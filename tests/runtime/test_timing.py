@@ -102,6 +102,13 @@ def test_the_control_takes_a_slow_spell_out_of_a_trial():
     assert timed(0.0012, 0.001) == pytest.approx(1200)
 
 
+def test_a_wait_that_only_the_control_had_scales_nothing():
+    trials, theirs = Trials(), [Sample(0.002)]
+    trials.time(Contestant(lambda _: theirs[0]), theirs[0], 1)
+    theirs[0] = Sample(0.005, disturbed=True)
+    assert trials.time(steady(0.002), Sample(0.002), 0.002).median_us == pytest.approx(2000)
+
+
 def test_sharing_a_core_is_noticed_or_left_out():
     def work():
         return sum(range(3_000_000))

@@ -76,8 +76,7 @@ class Trials:
             ours.samples.append(contestant.sample())
             if control:
                 theirs.samples.append(control.sample())
-                slowdown = theirs.seconds / self._control_s
-                slowdown = min(slowdown, _SLOWEST_HOST) if slowdown > _SLOW_HOST else 1
+                slowdown = _slowdown(theirs, self._control_s, ours)
             lost = len(ours.samples) > 1 and ours.seconds / slowdown > _CLEAR_LOSER * best_s
             if lost or len(ours.samples) * ours.call_s > 2 * _LONG_CALL_S:
                 break
@@ -86,6 +85,13 @@ class Trials:
         if ours.seconds / slowdown < self._control_s and ours.call_s < _LONG_CALL_S:
             self._control, self._control_s = contestant, ours.seconds / slowdown
         return ours.timing(slowdown)
+
+
+def _slowdown(control: Series, quiet_s: float, ours: Series) -> float:
+    """The host's. A wait for a core that only the control had is none of it."""
+    waited = [all(sample.disturbed for sample in each.samples) for each in (control, ours)]
+    ratio = 1 if waited == [True, False] else control.seconds / quiet_s
+    return min(ratio, _SLOWEST_HOST) if ratio > _SLOW_HOST else 1
 
 
 def race(
