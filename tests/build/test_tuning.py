@@ -4,12 +4,16 @@ import onnx
 from onnx import helper
 
 from tests.build import networks
+from tests.build.winners import first_winner, store
 from tests.graph.sketch import Sketch
-from tests.support import tuner
+from tests.quantized import quantization
+from tests.support import conv, tuner
 from tuner_service import compile_model, tune_model
 from tuner_service.build.model import open_model
 from tuner_service.compiler import proof
 from tuner_service.compiler.invoke import run_compiler
+from tuner_service.importers import Item
+from tuner_service.runtime.cases import make_case
 from tuner_service.tuning import scheduler
 
 HERE = {"device": "local-sync"}
@@ -53,3 +57,22 @@ def test_a_search_that_gains_nothing_stops_and_says_so(tmp_path, monkeypatch):
     assert len(tuned.winners) == 2
     assert sum(each.job.progress.trials for each in tuned.results) < 20
     assert said[-1].endswith("no layer has enough left to gain.")
+
+
+def test_a_layer_that_tuning_did_not_reach_is_predicted(tmp_path):
+    s = Sketch()
+    onnx.save(s.model(s.conv(s.conv(s.input(1, 8, 9, 9), 16), 24)), path := tmp_path / "m.onnx")
+    untuned = compile_model(path, **HERE)
+    assert b"_16_24_9x9_k3x3" not in untuned.module
+    first = untuned.layers[0].conv
+    store(first, first_winner(first, untuned.target), untuned.target)
+    built = compile_model(path, **HERE)
+    assert [layer.status for layer in built.layers] == ["applied", "no_winner"]
+    assert b"_16_24_9x9_k3x3" in built.module
+
+
+def test_a_layer_with_unsigned_results_is_tuned():
+    layer = conv(input_layout="NHWC", output_layout="NHWC", constant_filter=True, **quantization(0))
+    assert make_case(layer, real=True).expected.max() > 127
+    (result,) = tune_model([Item(layer)], max_trials=1, **HERE).results
+    assert (result.winner.status, result.winner.default_status) == ("tuned", "ok")

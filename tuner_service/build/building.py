@@ -110,7 +110,11 @@ class _Builder:
                 unfused.setdefault(layer.conv.key, stored.winners[key].candidate.knobs)
         fixed = [x.conv for x in plan.layers if not x.dynamic and x.conv not in doubtful]
         guesses = self._guesses(fixed, stored, unfused)
-        guesses |= self._guesses(doubtful, replace(stored, is_open=False), {}, "predicted")
+        # Layers that a budget did not reach must not leave a tuned build behind a predicted one.
+        is_tuned = bool(doubtful) or any(x.conv.key in stored.winners for x in plan.layers)
+        unreached = {c.key: c for c in fixed if is_tuned and c.key not in stored.winners | guesses}
+        predicted = [*doubtful, *unreached.values()]
+        guesses |= self._guesses(predicted, replace(stored, is_open=False), {}, "predicted")
         # A layer with run-time sizes is predicted as it is lowered.
         dynamic, accept = (
             [x.conv for x in plan.layers if x.dynamic and x.conv not in doubtful],
@@ -143,7 +147,12 @@ class _Builder:
                 outcomes.append(replace(bare, status="unmeasured", match="predicted"))
             else:
                 outcomes.append(bare)
-        return self._built(mlir, survey, stored, guesses, plan.in_floats, outcomes)
+        built = self._built(mlir, survey, stored, guesses, plan.in_floats, outcomes)
+        reported = [
+            replace(x, status="no_winner", match="none") if x.conv.key in unreached else x
+            for x in built.layers
+        ]
+        return replace(built, layers=reported)
 
     def op_by_op(self) -> Built:
         if self.model.precision:

@@ -65,7 +65,9 @@ class Machine:
         self._device.allocator.trim()
 
     def upload(self, values: Array, dtype: str) -> Any:
-        return self._copied(encode(values, dtype))
+        """The view keeps the sign of its type, for `download`."""
+        array = encode(values, dtype)
+        return _signed(self._copied(array), array.dtype) if dtype == "u8" else self._copied(array)
 
     def download(self, view: Any) -> Array:
         if view.element_type not in _DTYPE_OF:
@@ -101,10 +103,8 @@ class Machine:
 
     def lend(self, view: Any, dtype: np.dtype[Any]) -> CudaTensor:
         assert self.card is not None
-        element = next(code for code, each in reversed(_DTYPE_OF.items()) if each == dtype)
         self.has_lent = True
-        typed = rt.HalBufferView(view.get_buffer(), view.shape, element)
-        return CudaTensor(self._device, self.card, typed, dtype)
+        return CudaTensor(self._device, self.card, _signed(view, dtype), dtype)
 
     def on_card(self, tensor: CudaTensor) -> Any:
         """As an argument. One that is not aligned as IREE's kernels assume is copied there."""
@@ -157,6 +157,12 @@ class Machine:
         )
         context = rt.VmContext(self._instance, modules=[*loaders, self._hal, module])
         return Program(context, module.lookup_function(function), self._stopwatch)
+
+
+def _signed(view: Any, dtype: np.dtype[Any]) -> Any:
+    """With an element type that is not signless."""
+    element = next(code for code, each in reversed(_DTYPE_OF.items()) if each == dtype)
+    return rt.HalBufferView(view.get_buffer(), view.shape, element)
 
 
 def is_aligned(tensor: CudaTensor) -> bool:
