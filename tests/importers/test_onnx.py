@@ -31,7 +31,9 @@ def own_cases():
     cases = importlib.import_module("onnx.backend.test.case.node")
     for name in "conv", "convtranspose":
         importlib.import_module(f"{cases.__name__}.{name}")
-    return list(cases._NodeTestCases)
+    # The list is global, and another test may have filled it with every op's cases.
+    alone = [["Conv"], ["ConvTranspose"]]
+    return [c for c in cases._NodeTestCases if [n.op_type for n in c.model.graph.node] in alone]
 
 
 def computed(conv, first, weight):

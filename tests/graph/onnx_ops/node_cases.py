@@ -56,7 +56,8 @@ def cases():
 
 def _case(test):
     inputs, expected = (list(map(_array, each)) for each in test.data_sets[0])
-    graph, arguments = test.model.graph, []
+    model = deepcopy(test.model)
+    graph, arguments = model.graph, []
     for place, (info, value) in enumerate(zip(list(graph.input), inputs, strict=False)):
         if isinstance(value, np.ndarray) and (place or not value.size):
             graph.initializer.append(numpy_helper.from_array(value, info.name))
@@ -64,8 +65,8 @@ def _case(test):
         else:
             arguments.append(value)
     if test.name == _DISPUTED:
-        expected = run(test.model, {graph.input[0].name: arguments[0]})
-    return Case(test.name, test.model, arguments, expected, (test.rtol, test.atol))
+        expected = run(model, {graph.input[0].name: arguments[0]})
+    return Case(test.name, model, arguments, expected, (test.rtol, test.atol))
 
 
 def _array(value):
