@@ -52,9 +52,10 @@ def calls(driver, vmfb, function, dtype, *argument_lists):
     return [list(map(machine.download, views)) for views in results], allocated
 
 
-def split(problem, arch="sm_90"):
+def split(problem, arch="sm_90", **wanted):
     space = make_space(problem, make_target(arch))
-    return space.candidate(next(knobs for knobs in space.points if knobs.get("split_k", 1) > 1))
+    splits = (knobs for knobs in space.points if knobs.get("split_k", 1) > 1)
+    return space.candidate(next(knobs for knobs in splits if wanted.items() <= knobs.items()))
 
 
 def stock_build(source, candidate, folder, arch="sm_90"):
@@ -151,7 +152,7 @@ def allocated_by_a_race(module, folder):
 @pytest.mark.thorough
 def test_a_job_does_not_time_the_allocations_of_irees_own_kernels(tmp_path):
     """A race makes seven calls or more."""
-    candidate = split(WGRAD)
+    candidate = split(WGRAD, pipeline="TileAndFuse")
     module = Compiler(WGRAD, make_target("sm_90"), Pins()).build(candidate)
     assert b"queue.dealloca" in module.vmfb
     partial_sums = candidate.knobs["split_k"] * WGRAD.operands[2].bytes
