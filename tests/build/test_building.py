@@ -133,6 +133,12 @@ def test_a_bad_model_names_the_cause(tmp_path, make, arguments, cause):
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
 
 
+def test_an_empty_file_is_no_model(tmp_path):
+    (path := tmp_path / "model.onnx").touch()
+    done = tuner("compile", path, "-o", out := tmp_path / "model.vmfb", *HERE, check=False)
+    assert (done.returncode, "it has no outputs" in done.stderr, out.exists()) == (2, True, False)
+
+
 def test_bad_mlir_gets_the_compilers_first_error(tmp_path):
     (path := tmp_path / "m.mlir").write_text("func.func @f() {\n  %a = no.such_op\n}\n")
     done = tuner("compile", path, *HERE, "-o", tmp_path / "m.vmfb", check=False)

@@ -25,6 +25,8 @@ def load(path: Path, dims: Mapping[str, int]) -> ModelProto:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:  # ONNX's native code raises errors of many unrelated classes.
         raise InputError(f"{path}: not a valid ONNX model: {error}") from None
+    if not model.graph.output:  # An empty file parses too.
+        raise InputError(f"{path}: not a valid ONNX model: it has no outputs")
     model.graph.name = model.graph.name or "main"  # A function needs one.
     unnamed = [
         dim
