@@ -4,13 +4,16 @@ import re
 
 import numpy as np
 import onnx
+import pytest
 
+from tests.backends.cpu.widths import AVX2, runnable
 from tests.build.memory import freed_in_calls
 from tests.build.test_planned import built_right
 from tests.compiler.running import machine
 from tests.graph import attentions
 from tests.graph.sketch import Sketch, assert_close, run
 from tuner_service import compile_model
+from tuner_service.build import building
 
 
 def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
@@ -51,6 +54,22 @@ def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypat
             results += program.call()
         expected = [run(model, {"x0": x})[0] for x in arguments]
         assert_close(list(map(device.download, results)), expected)
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_threads_share_a_recurrence_and_need_not_run_together(tmp_path, monkeypatch, batch):
+    """`local-sync` runs one workgroup after another."""
+    s, size, target = Sketch(), 176, runnable(AVX2, 3)
+    weights = s.random(2, 4 * size, 3), s.random(2, 4 * size, size) / 13
+    y = s("LSTM", s.input(60, batch, 3), *weights, hidden_size=size, direction="bidirectional")
+    onnx.save(model := s.model(y), path := tmp_path / "m.onnx")
+    monkeypatch.setattr(building, "named_target", lambda *_: target)
+    built = compile_model(path, target=target.id, accept="predicted", strict=True)
+    for device in map(machine, ("local-sync", "local-task")):
+        program = device.load(built.module, "net")
+        for x in s.random(10, 60, batch, 3):
+            program.bind([device.upload(x, "f32")])
+            assert_close(list(map(device.download, program.call())), run(model, {"x0": x}))
 
 
 def test_recurrences_run_on_their_kernel(tmp_path):

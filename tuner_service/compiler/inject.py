@@ -141,13 +141,14 @@ class Replacement(ConvWriter):
         constant: bool = False,
         scratch: int = 0,
         into: Tensor | None = None,
+        counters: Tensor | None = None,
         sizes: Sequence[str] = (),
     ) -> Tensor:
         """IREE folds a `constant` one by compiling its whole executable, so it gets its own.
 
         `scratch` counts the 32-bit words of a last binding that only the kernel uses. `into` is
         an input that the kernel changes in place: the result then has no binding of its own.
-        `sizes` name the unknowns that it takes after its bindings.
+        It changes the input `counters` too. `sizes` name the unknowns that follow its bindings.
         """
         owner = f"{MARKER}_constants" if constant else MARKER
         kernels = self._executables.setdefault(owner, {})
@@ -158,8 +159,11 @@ class Replacement(ConvWriter):
         text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"
         result = Tensor(self.name(), tuple(shape), dtype)
         given = f"{into.name} as {self.sized(result)}" if into else self.sized(result)
-        if scratch:
-            self.line(f"{result.name}, {self.name()} = {text} ({given}, tensor<{scratch}xi32>)")
+        unused = [f"tensor<{scratch}xi32>"] * bool(scratch)
+        unused += [f"{counters.name} as {counters.type}"] if counters else []
+        if unused:
+            results = commas([result.name, *(self.name() for _ in unused)])
+            self.line(f"{results} = {text} ({commas([given, *unused])})")
         else:
             self.line(f"{result.name} = {text} {given}")
         return result

@@ -37,6 +37,16 @@ def audio(s):
     return [s.conv(longer, 1, 7), doubled, states], ["batch", 12, "length"], sizes
 
 
+def sequences(s):
+    """Wide enough for threads to share a step, and from batch 1 up to several tiles of rows."""
+    x, size = s.input(5, 1, 8), 160
+    weights = s.random(2, 4 * size, 8), s.random(2, 4 * size, size) / 13
+    outputs = s("LSTM", x, *weights, outputs=3, hidden_size=size, direction="bidirectional")
+    weights = s.random(1, 3 * 40, 8), s.random(1, 3 * 40, 40) / 6
+    outputs.append(s("GRU", x, *weights, hidden_size=40, linear_before_reset=1))
+    return outputs, ["length", "batch", 8], [(1, 1, 8), (300, 1, 8), (9, 2, 8), (40, 23, 8)]
+
+
 def text(s):
     x = s("LayerNormalization", s.input(1, 9, 48), s.random(48), s.random(48))
     split = (s("Reshape", s("MatMul", x, s.random(48, 48) / 7), [0, 0, 3, 16]) for _ in range(3))
@@ -84,6 +94,9 @@ class TestAnySize:
 
     def test_audio(self, arch, threads, tmp_path, monkeypatch):
         self.check(audio, runnable(arch, threads), tmp_path, monkeypatch)
+
+    def test_sequences(self, arch, threads, tmp_path, monkeypatch):
+        self.check(sequences, runnable(arch, threads), tmp_path, monkeypatch)
 
     def test_text(self, arch, threads, tmp_path, monkeypatch):
         self.check(text, runnable(arch, threads), tmp_path, monkeypatch)

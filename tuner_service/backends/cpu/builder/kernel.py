@@ -58,6 +58,7 @@ class Builder(VectorBuilder):
         self.workgroup: Index = 0
         self._inputs: dict[Tensor, Pointer] = {}
         self._outputs: dict[Tensor, Pointer] = {}
+        self._counters: Tensor | None = None
 
     def input(self, tensor: Tensor, dtype: str = "") -> Pointer:
         """With `dtype`, its bytes are viewed as that type."""
@@ -72,6 +73,11 @@ class Builder(VectorBuilder):
         tensor = Tensor("%scratch", (size * self.grid[0],), dtype)
         whole = self._outputs.setdefault(tensor, self._binding(tensor, dtype))
         return whole + self.workgroup * size
+
+    def counters(self, size: int) -> Pointer:
+        """Of i32, which all workgroups share. They are zero at each launch."""
+        self._counters = self.host.tensor("arith.constant dense<0> :", [size], "i32")
+        return self.input(self._counters)
 
     def _binding(self, tensor: Tensor, dtype: str) -> Pointer:
         size = prod(tensor.shape) * bits(tensor.dtype) // bits(dtype)
@@ -187,6 +193,7 @@ class Builder(VectorBuilder):
             constant=constant,
             scratch=sum(each.shape[0] for each in scratch),
             into=into,
+            counters=self._counters,
             sizes=list(self.unknowns),
         )
 

@@ -168,7 +168,7 @@ class LoopBuilder(Writer):
             number = self.floordiv(number, size)
         return found[::-1]
 
-    def share(self, part: Index, parts: int, size: Index) -> tuple[Index, Index]:
+    def share(self, part: Index, parts: Index, size: Index) -> tuple[Index, Index]:
         """The bounds of one of nearly equal parts of a range."""
         start, end = (self.floordiv(self.times(each, size), parts) for each in (part, part + 1))
         return start, end
