@@ -50,7 +50,7 @@ def unchecked() -> Iterator[None]:
         yield
 
 
-def first_candidates(target, asked, pins, child):
+def first_candidates(target, asked, pins, child=None):
     """In this process, where `unchecked` holds."""
     spaces = (make_space(conv, target, pins) for conv, _ in asked)
     return [space.candidate(space.points[0]) for space in spaces]
