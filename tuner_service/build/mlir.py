@@ -56,9 +56,17 @@ class Mlir:
         halves, with any weights as text between: IREE's bytecode loses them there.
         """
         source, pools, flags = self, list[Gaps](), [*flags, *(DEFERRING if self.deferred else ())]
+        resumed: list[str] = []
+        if self.planned:
+            from tuner_service.compiler.barriers import guard_later_results
+
+            flow = module.with_suffix(".mlirbc")
+            self.compile([*flags, "--compile-to=flow", "--emit-mlir-bytecode", f"-o={flow}"])
+            guard_later_results(flow)
+            source, resumed = replace(self, path=flow), ["--compile-from=flow"]
         if keeping or self.deferred:
             half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
-            self.compile([*whole, f"--compile-to={_HALF}", f"-o={half}"])
+            source.compile([*whole, *resumed, f"--compile-to={_HALF}", f"-o={half}"])
             if keeping:
                 from tuner_service.compiler.transients import keep_transients
 
@@ -66,8 +74,8 @@ class Mlir:
             if self.deferred:
                 text, pools = self.deferred.restored(half.read_text())
                 half.write_text(text)
-            source, flags = replace(self, path=half), [*flags, f"--compile-from={_HALF}"]
-        source.compile([*flags, f"-o={module}"])
+            source, resumed = replace(self, path=half), [f"--compile-from={_HALF}"]
+        source.compile([*flags, *resumed, f"-o={module}"])
         built = module.read_bytes()
         built, gaps = self.deferred.cut(built, pools) if self.deferred else (built, [])
         # Its debug information names that folder, and on a GPU no flag strips that.

@@ -160,6 +160,18 @@ def test_nodes_that_iree_gets_wrong_are_lowered(dynamic):
         assert_alike(got, by_onnx_runtime(model, given))
 
 
+def test_a_scatter_of_constants_keeps_its_places_and_values_apart():
+    """IREE computes both at load, in one dispatch that reads no tensor."""
+    text = """set = ScatterND(x, places, new)  more = ScatterND<reduction="add">(x, other, added)
+        length = Shape(free)  count = Squeeze(length)  steps = Range(zero, count, one)
+        column = Unsqueeze(steps, last)  numbers = Cast<to=1>(steps)
+        counted = ScatterND(free, column, numbers)"""
+    constants = {"places": [[1], [3]], "new": normal(2), "other": [[4], [0], [2]]}
+    constants |= {"added": normal(3), "zero": 0, "one": 1, "last": [1]}
+    model = model_of(text, given := {"x": normal(5), "free": (normal(7), "n")}, constants)
+    assert_alike(*by_a_build(model, given), by_onnx_runtime(model, given))
+
+
 def test_dynamic_sizes_repeat_and_reshape_and_a_misfit_fails():
     def arguments(*sizes):
         return {name: (normal(n, 3), name, "width") for name, n in zip("ab", sizes, strict=True)}
