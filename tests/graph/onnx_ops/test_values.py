@@ -160,6 +160,15 @@ def test_nodes_that_iree_gets_wrong_are_lowered(dynamic):
         assert_alike(got, by_onnx_runtime(model, given))
 
 
+def test_a_nan_does_not_equal_itself():
+    text = """same = Equal(x, x)  copy = Identity(x)  alike = Equal(copy, x)  other = Equal(x, y)
+        least = LessOrEqual(x, x)  most = GreaterOrEqual(x, x)
+        halves = Cast<to=10>(x)  narrow = Equal(halves, halves)"""
+    given = {"x": np.float32([1, np.nan, np.inf, 0]), "y": np.float32([2, np.nan, np.inf, -0.0])}
+    model = model_of(text, given, {})
+    assert_alike(*by_a_build(model, given), by_onnx_runtime(model, given))
+
+
 def test_a_scatter_of_constants_keeps_its_places_and_values_apart():
     """IREE computes both at load, in one dispatch that reads no tensor."""
     text = """set = ScatterND(x, places, new)  more = ScatterND<reduction="add">(x, other, added)

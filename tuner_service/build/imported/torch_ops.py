@@ -1,4 +1,4 @@
-"""Rewrites the ops of an imported ONNX model that deal with dynamic sizes, before IREE does."""
+"""Rewrites the ops of an imported ONNX model that IREE would lower wrongly, or not at all."""
 
 import re
 from collections.abc import Callable
@@ -69,6 +69,12 @@ def _size(op: Any, name: str) -> Any:
     """As a tensor op it would be a dispatch, and the host would wait for it."""
     size = _value(name, "!torch.int", *map(_item, op.operands))
     return _value("torch.prim.NumToTensor.Scalar", op.result.type, size)
+
+
+def _equal(op: Any) -> list[Any]:
+    """IREE folds `x == x` to true, though x may be NaN. It leaves `x != x` alone."""
+    differ = _value("torch.aten.ne.Tensor", op.result.type, *op.operands)
+    return [_value("torch.aten.logical_not", op.result.type, differ)]
 
 
 def _branch(op: Any) -> Any:
@@ -173,6 +179,7 @@ def _builtin(kind: Any) -> str:
 _REWRITES: dict[str, Callable[[Any], Any]] = {
     "tuner.Require": _check,
     "tuner.Opaque": lambda op: [_opaque(op.operands[0])],
+    "Equal": _equal,
     "If": _branch,
     "Loop": _loop,
 }
