@@ -42,7 +42,9 @@ def winner(candidate, speedup):
 
 
 def configured(source, flags):
-    return run_compiler([*flags, "--compile-to=executable-configurations"], source=source)
+    # With threads, IREE now and then deadlocks as it loads a tuning spec.
+    ending = "--mlir-disable-threading", "--compile-to=executable-configurations"
+    return run_compiler([*flags, *ending], source=source)
 
 
 @pytest.mark.parametrize("kind", [0, 1])

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 TRACES = "traces"
 """The folder of the compiler's dumps, beside a module of `build_model`."""
 _PACKING_AT_LOAD = "--iree-opt-const-eval=false"
+_ONE_THREAD = "--mlir-disable-threading"
+"""IREE may deadlock as it verifies a tuning spec's sequences in parallel. Ours alone has one."""
 _MOST_WEIGHT_BYTES = 24 * 2**20
 
 
@@ -187,4 +189,5 @@ def _keeps_memory(model: Mlir, target: Target) -> bool:
 def _flags(folder: Path, model: Mlir, target: Target, flags: UserFlags, spec: Spec) -> list[str]:
     spec = spec.merged_with(flags.spec) if flags.spec else spec
     own = spec.write(folder) if spec.entries or flags.spec else target.flags
-    return [*own, *[_PACKING_AT_LOAD] * model.planned, *flags.beside(target)]
+    extra = [_PACKING_AT_LOAD] * model.planned + [_ONE_THREAD] * bool(flags.spec)
+    return [*own, *extra, *flags.beside(target)]
