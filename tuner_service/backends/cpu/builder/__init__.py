@@ -1,7 +1,6 @@
 """Writes CPU dispatches in MLIR's vector dialect. Every generator uses this one builder."""
 
 from .kernel import Builder, Dispatches, Pointer
-from .lockstep import Lockstep
 from .loops import Index, Type
 
-__all__ = ["Builder", "Dispatches", "Index", "Lockstep", "Pointer", "Type"]
+__all__ = ["Builder", "Dispatches", "Index", "Pointer", "Type"]

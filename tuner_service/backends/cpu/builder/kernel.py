@@ -169,6 +169,12 @@ class Builder(VectorBuilder):
         else:
             self.line(f"memref.store {value}, {address} : {pointer.type}")
 
+    def atomic(self, kind: str, pointer: Pointer, operand: Index) -> str:
+        """Updates an integer, and gives its old value. MLIR's atomics acquire and release."""
+        own = Type(pointer.dtype)
+        text = f"memref.atomic_rmw {kind} {self.number(operand, own)}, {self._address(pointer)}"
+        return self.typed(f"{text} : ({own}, {pointer.type}) -> {own}", own)
+
     def prefetch(self, pointer: Pointer) -> None:
         """Into L2."""
         address = self._address(pointer)

@@ -8,7 +8,8 @@ from tuner_service.graph import ops
 from tuner_service.problem import Step
 from tuner_service.problem.sizes import nominal
 
-from ..builder import Builder, Index, Lockstep, Pointer
+from ..builder import Builder, Index, Pointer
+from ..lockstep import Lockstep
 from ..microkernel import KLoop, Operand, accumulate
 from .family import OperationFamily, OperationKernel
 

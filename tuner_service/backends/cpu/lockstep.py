@@ -7,12 +7,10 @@ begun, and only waits for parts that a running thread has.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .kernel import Builder, Pointer
-from .loops import Index, Type
+from .builder import Builder, Index, Type
+from .microkernel import LINE
 
 _WORD = Type("i32")
-_LINE = 16
-"""Words between counters, so that each has its own cache line."""
 
 
 class Lockstep:
@@ -21,8 +19,8 @@ class Lockstep:
         self.parts = out.max(out.min(wanted, out.cpu.threads), 1) if out.cpu.threads > 1 else 1
         most = self.parts if isinstance(self.parts, int) else out.cpu.threads
         self._out, self._own = out, out.launch(most)
-        self._counters = out.counters(_LINE * (most + 1)) if most > 1 else None
-        """The parts that are finished, and then the steps of each part that are begun."""
+        self._counters = out.counters(LINE * (most + 1)) if most > 1 else None
+        """A cache line each: the parts that are finished, then each part's steps that are begun."""
 
     @contextmanager
     def step(self, number: Index) -> Iterator[Index]:
@@ -35,20 +33,13 @@ class Lockstep:
             with out.loop(0, parts) as turn:
                 # Its own part comes first, since that one's data is in its cache.
                 part = out.mod(self._own + turn, parts)
-                begun = self._update("maxs", finished + (part + 1) * _LINE, number + 1)
+                begun = out.atomic("maxs", finished + (part + 1) * LINE, number + 1)
                 with out.when(out.compare(begun, "sle", out.number(number, _WORD))):
                     yield part
-                    self._update("addi", finished, 1)
+                    out.atomic("addi", finished, 1)
             due = out.number(out.times(number + 1, parts), _WORD)
             with out.region("scf.while : () -> ()"):
-                is_early = out.compare(self._update("addi", finished, 0), "slt", due)
+                is_early = out.compare(out.atomic("addi", finished, 0), "slt", due)
                 out.line(f"scf.condition({is_early})")
             with out.region("do"):
                 out.line("scf.yield")
-
-    def _update(self, kind: str, counter: Pointer, operand: Index) -> str:
-        """Gives the old value. MLIR's atomics acquire and release."""
-        out = self._out
-        operands = f"{out.number(operand, _WORD)}, {counter.name}[{out.index(counter.offset)}]"
-        types = f"({_WORD}, {counter.type}) -> {_WORD}"
-        return out.typed(f"memref.atomic_rmw {kind} {operands} : {types}", _WORD)
