@@ -1,4 +1,5 @@
 import re
+import struct
 import tempfile
 from dataclasses import replace
 
@@ -9,6 +10,8 @@ from tests.compiler.entries import definitions, with_definitions
 from tests.support import conv
 from tuner_service.backends import make_space
 from tuner_service.backends.devices import attach
+from tuner_service.compiler.emit import emit
+from tuner_service.compiler.invoke import run_compiler
 from tuner_service.records import DEFAULT, Options
 from tuner_service.runtime.lock import claim
 from tuner_service.tuning import evaluator, toolchain
@@ -192,3 +195,18 @@ def test_a_claimed_device_is_waited_for(cpu):
     with claim([attach("local-task").found], lambda: None), pytest.raises(Stopped):
         task = Task(Compiler(conv(), cpu.target), Options(), pytest.fail)
         tune(task, cpu, lambda: polls.append(1) or len(polls) > 20)
+
+
+def machine_code(vmfb):
+    """The address and the bytes of its library's executable segment."""
+    elf = vmfb[vmfb.index(b"\x7fELF") :]
+    start, size, count = struct.unpack_from("<Q14xHH", elf, 32)
+    headers = (struct.unpack_from("<IIQQQQ", elf, start + size * i) for i in range(count))
+    return next((at, elf[place:][:n]) for _, flags, place, at, _, n in headers if flags & 1)
+
+
+def test_the_baseline_has_the_code_and_the_addresses_of_a_stock_build(cpu, tmp_path):
+    problem, stock = conv(**SLOW), tmp_path / "stock.vmfb"
+    run_compiler([*cpu.target.flags, f"-o={stock}"], source=emit(problem))
+    baseline = Compiler(problem, cpu.target).build(DEFAULT, repeat=1)
+    assert machine_code(baseline.vmfb) == machine_code(stock.read_bytes())

@@ -57,7 +57,9 @@ def build(
             source = _up_to_codegen(source, target.flags)
             arguments.append(f"--compile-from={_CACHED_PHASE}")
         run = partial(run_compiler, folder=folder, timeout_s=timeout_s, cancelled=cancelled)
-        run([*arguments, *proof.flags(Path("configs")), _OUTPUT], source=source)
+        # The dumps' paths would move a CPU's loops, and with that the default's time by up to half.
+        dumps = proof.flags(Path("configs")) if candidate.entries or not target.threads else []
+        run([*arguments, *dumps, _OUTPUT], source=source)
         entries = list(applying(candidate.entries, anchored=True))
         uses = proof.uses(entries, folder / "configs")
         if missing := [entry for entry in entries if not uses[entry]]:
@@ -71,7 +73,7 @@ def build(
         binaries = sorted(folder.glob("binaries/*"))
         digest = hashlib.sha256(b"".join(map(Path.read_bytes, binaries)) or vmfb).hexdigest()[:16]
         used = resources(binaries, vmfb, target)
-        launches = count_launches(proof.dumps(folder / "configs")[1])
+        launches = count_launches(proof.dumps(folder / "configs")[1]) if dumps else 1
         compile_s = time.monotonic() - started
         return Module(candidate, vmfb, digest, compile_s, repeat, used, launches=launches)
     except CompileTimeout as error:
