@@ -66,14 +66,14 @@ def test_products_that_are_no_layers_count_in_the_whole(tmp_path):
 def test_a_share_is_never_rounded_to_all_or_none():
     assert str(Coverage(10**6, 10**6 - 2, 1, 1)) == (
         "Winners cover 99.9% of the model's FLOPs; "
-        "0.1% run on unmeasured kernels; 0.1% cannot be tuned."
+        "0.1% run on unmeasured kernels; 0.1% are in other ops, such as attention."
     )
 
 
 def test_a_build_without_winners_says_what_runs_where():
     assert str(Coverage(100, 0, 90, 8, predicted=85)).startswith(
         "Of the model's FLOPs, 85.0% run on predicted kernels; 5.0% run on kernels that won "
-        "elsewhere; 2.0% run on IREE's own code; 8.0% are in ops with nothing to tune"
+        "elsewhere; 2.0% run on IREE's own code; 8.0% are in other ops"
     )
 
 

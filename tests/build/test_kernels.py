@@ -37,6 +37,21 @@ def test_a_cpu_runs_each_kind_on_its_own_kernel(tmp_path):
     assert len(set(re.findall(rb"kernel_\w+_normalize\0", module))) == 2
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_attention_stages_heads_of_any_length(tmp_path, monkeypatch, threads):
+    s, target = Sketch(), runnable(AVX2, threads)
+    model = s.model(attentions.projected(s, heads=4, depth=20))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "tokens"
+    onnx.save(model, path := tmp_path / "m.onnx")
+    monkeypatch.setattr(building, "named_target", lambda *_: target)
+    built = compile_model(path, target=target.id, accept="predicted", strict=True)
+    assert (built.warnings, [layer.conv.out_channels for layer in built.layers]) == ([], [256])
+    program = (device := machine("local-task")).load(built.module, "net")
+    for x in (s.random(2, tokens, 12) for tokens in (1, 31, 230)):
+        program.bind([device.upload(x, "f32")])
+        assert_close(list(map(device.download, program.call())), run(model, {"x0": x}))
+
+
 def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypatch):
     s, left = Sketch(), freed_in_calls(monkeypatch)
     model = s.model(s("GlobalAveragePool", s("Relu", s.conv(s.input(1, 3, 64, 64), 16, 1))))

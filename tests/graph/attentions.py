@@ -53,6 +53,22 @@ def across_channels_first(s):
     return s("MatMul", weights, s("Transpose", v, perm=[0, 2, 1]))
 
 
+def projected(s, tokens=TOKENS, heads=HEADS, depth=DEPTH, cross=False):
+    """With its projections. The keys have no bias, and the values are deeper."""
+    x = s.input(2, tokens, 12)
+    other = s.input(2, tokens + 2, 12) if cross else x
+
+    def project(source, width, order, bias=True):
+        y = s("MatMul", source, s.random(12, heads * width) / 4)
+        y = s("Add", y, s.random(heads * width)) if bias else y
+        return s("Transpose", s("Reshape", y, [0, 0, heads, width]), perm=order)
+
+    q, k = project(x, depth, [0, 2, 1, 3]), project(other, depth, [0, 2, 3, 1], bias=False)
+    weights = s("Softmax", s("Mul", s("MatMul", q, k), 0.2))
+    y = s("MatMul", weights, project(other, depth + 4, [0, 2, 1, 3]))
+    return s("Transpose", y, perm=[0, 2, 1, 3])
+
+
 SPELLINGS = [
     scaled_operands,
     divided_with_padding_mask,

@@ -34,3 +34,15 @@ def test_what_only_looks_like_it_stays_products(flaw):
     result = s("MatMul", weights, s.random(attentions.TOKENS, 4) if flaw == "constant" else v)
     kinds = kinds_of(s, result, *[weights] * (flaw == "weights shown"))
     assert (kinds.count(Attention), kinds.count(Layer)) == (0, 2)
+
+
+@pytest.mark.parametrize(("cross", "layers"), [(False, 1), (True, 2)])
+def test_the_projections_of_one_source_are_one_layer(cross, layers):
+    y = attentions.projected(s := Sketch(), cross=cross)
+    assert kinds_of(s, y).count(Layer) == layers
+
+
+def test_a_projection_that_is_a_result_too_stays_apart():
+    y = attentions.projected(s := Sketch())
+    keys = [node.output[0] for node in s.nodes if node.op_type == "Reshape"][1]
+    assert kinds_of(s, y, keys).count(Layer) == 2

@@ -9,6 +9,7 @@ from tests.store.transfer import import_file
 from tests.support import SMALL, conv, tuner, tuner_in_process
 from tuner_service.backends import make_target
 from tuner_service.errors import InputError
+from tuner_service.records import Choice
 from tuner_service.store import export, tables, transitions, trials, winners
 from tuner_service.store.database import Database
 from tuner_service.tuning.standalone import RESULTS_HEADER
@@ -29,6 +30,7 @@ def filled(service):
         transitions.cancel(db, [job.id for job in batch.jobs])
     store_winner(service, conv(name="stem"), created_at=100.0)
     store_winner(service, conv(), winner(3.0), created_at=200.0)
+    service.store_choice(TARGET, Choice("0f", "block \u2603", 3, {"a1": {"band": 2}}, 1.1))
     return service
 
 
@@ -47,7 +49,8 @@ def load(database, tmp_path, data):
 def test_it_moves_to_postgresql_and_a_second_import_changes_nothing(filled, tmp_path):
     text, there = exported(filled.database), Database(shared_postgres().new_database())
     added = load(there, tmp_path, text)
-    assert added == {"target": 1, "problem": 2, "job": 2, "batch": 1, "trial": 4, "winner": 2}
+    counts = {"target": 1, "problem": 2, "job": 2, "batch": 1, "trial": 4, "winner": 2}
+    assert added == counts | {"choice": 1}
     assert sorted(exported(there).splitlines()) == sorted(text.splitlines())
     before = exported(there)
     assert load(there, tmp_path, text).total() == 0
@@ -100,7 +103,7 @@ class TestFiles:
     @pytest.mark.parametrize(
         ("damage", "cause"),
         [
-            (lambda t: t[:-40], r"jsonl:13: Invalid JSON"),
+            (lambda t: t[:-40], r"jsonl:14: Invalid JSON"),
             (lambda t: t.replace('{"type":"end"}\n', ""), "cut short"),
             (lambda t: t.replace('"version": 1', '"version": 2'), "version 2"),
             (lambda t: t.replace('"median_us":100.0', '"median_us":0'), ":12: winner.*timing"),

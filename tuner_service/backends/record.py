@@ -60,7 +60,12 @@ class BackEnd:
     operation: "Callable[[Node, Target, Knobs | None, Pins], str | None]" = lambda *_: None
     """`Replacement.definitions` of `codegen.calls.function_of`. None leaves the node to IREE.
 
-    Knobs are given only for a layer, which is refused if they do not fit.
+    A layer is refused if its knobs do not fit. Another node then gets the predicted ones.
+    """
+    operation_points: "Callable[[Node, Target], Sequence[Knobs]] | None" = None
+    """The knobs of `operation` for a node that is no layer, the most promising first.
+
+    Without it, fusions and such nodes are never raced.
     """
     takes_any_size: Callable[[Target], bool] = lambda target: False
     """Whether `operation` has kernels for layers whose sizes are known only at run time."""

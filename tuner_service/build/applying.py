@@ -105,6 +105,14 @@ def build_untuned(
     return module
 
 
+def build_plain(model: Mlir, target: Target) -> Path:
+    """A plan whose kernels need no spec."""
+    module, _ = _compiled(model, make_spec(target, []), UserFlags([], [], ""), [])
+    if isinstance(module, InputError):
+        raise module
+    return module
+
+
 def chosen_entries(
     target: Target,
     winners: Mapping[str, Winner],

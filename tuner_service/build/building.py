@@ -1,7 +1,7 @@
 """Builds a model from its plan, or else op by op as IREE imports it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from tuner_service.text import first_of
 from .applying import build_model
 from .guesses import Guess, guesses_for
 from .imported.survey import ModelOp, Survey
+from .lowering.kernels import Kernels
 from .mlir import Mlir
 from .model import Model
 from .options import BuildOptions
@@ -100,7 +101,7 @@ class _Builder:
 
     def planned(self, plan: Plan) -> Built:
         convs = [conv for layer in plan.layers for conv in (layer.conv, *layer.unfused())]
-        stored = self._stored(convs)
+        stored = self._stored(convs, [each.key for each in plan.subgraphs])
         unfused: dict[str, Knobs] = {}
         doubtful = [x.conv for x in plan.layers if _is_doubtful(stored.winners.get(x.conv.key))]
         for conv in doubtful:
@@ -125,9 +126,12 @@ class _Builder:
         )
         chosen = {key: Candidate(knobs) for key, knobs in unfused.items()}
         chosen |= {key: each.candidate for key, each in (guesses | stored.winners).items()}
+        raced = {key: knobs for each in stored.choices for key, knobs in each.knobs.items()}
         # A user's own flags may change or export the weights.
         defer = not (self.options.flags.others or self.options.flags.spec)
-        mlir, took = self.model.lowered(self.target, chosen, self._pins, defer=defer)
+        mlir, took = self.model.lowered(
+            self.target, Kernels(chosen, raced, self._pins), defer=defer
+        )
         layers = [ModelOp(x.conv, product=x.product) for x in plan.layers if not x.dynamic]
         names = [printable(f"{name!r:.200}") for name in plan.left_to_iree]
         survey = Survey(layers, [], {}, names, other_flops=plan.other_flops)
@@ -181,10 +185,10 @@ class _Builder:
     def _pins(self) -> Pins:
         return Pins(winograd=self.options.winograd)
 
-    def _stored(self, convs: list[Conv]) -> Stored:
+    def _stored(self, convs: list[Conv], subgraphs: Sequence[str] = ()) -> Stored:
         if not self.uses_store:
             return Stored(is_open=False)
-        return stored_for(self.target, convs, self.options.winograd, self.listener)
+        return stored_for(self.target, convs, self.options.winograd, self.listener, subgraphs)
 
     def _guesses(
         self,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner_service.errors import InputError
+from tuner_service.graph.plan import Plan, Subgraph
 from tuner_service.importers import Item
 from tuner_service.importers.reading import merge_into, printable
 from tuner_service.importers.sizes import Dims, combinations
@@ -23,8 +24,6 @@ from .packages.cutting import planned_regions
 from .report import Coverage
 
 if TYPE_CHECKING:
-    from tuner_service.graph.plan import Plan
-
     from .imported.survey import Survey
 
 Source = str | os.PathLike[str] | Item
@@ -46,6 +45,7 @@ class Layers:
     """Why convolutions of the models cannot be tuned."""
     typical: bool = False
     """Some have run-time sizes, and are keyed at typical ones."""
+    subgraphs: list[Subgraph] = field(default_factory=list)
 
     def coverage(self, won: Container[str]) -> Coverage | None:
         """By the keys that have winners."""
@@ -76,10 +76,11 @@ def planned_layers(
     ]
     items = merged(Item(layer.conv) for plan in plans for layer in plan.layers)
     other, typical = sum(x.other_flops for x in plans), not all(x.is_static for x in plans)
-    return Layers(list(items.values()), other, models=models, typical=typical)
+    subgraphs = [each for plan in plans for each in plan.subgraphs]
+    return Layers(list(items.values()), other, models=models, typical=typical, subgraphs=subgraphs)
 
 
-def _by_sizes(parts: Sequence[Model], dims: Dims) -> Iterator[tuple[dict[str, int], "Plan"]]:
+def _by_sizes(parts: Sequence[Model], dims: Dims) -> Iterator[tuple[dict[str, int], Plan]]:
     """For each choice of the listed sizes, the parts' plans as one."""
     plans = [
         ({k: n for k, n in each.sizes.items() if k in dims}, each.plan)
@@ -211,6 +212,7 @@ def layers_to_tune(
         {*items} - {*ops} - {*merged(others.items)},
         [model for part in parts for model in part.models],
         others.left_out,
+        subgraphs=[each for part in parts for each in part.subgraphs],
     )
 
 

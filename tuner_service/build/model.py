@@ -20,12 +20,13 @@ from tuner_service.importers.sizes import Dims, combinations, fixed_sizes, liste
 from tuner_service.listener import Listener
 from tuner_service.problem.dtypes import is_integer
 from tuner_service.process.isolation import Child
-from tuner_service.records import Candidate, Pins, Target
+from tuner_service.records import Target
 from tuner_service.records.options import Precision
 from tuner_service.runtime.manifest import Manifest
 from tuner_service.runtime.signature import TensorInfo
 
 from .dynamic.choosing import Choices
+from .lowering.kernels import Kernels
 from .mlir import Mlir
 
 _MLIR_TEXT = re.compile(rb'^\s*("?(func|util)\.func\b|"builtin\.module"|module\b[^=\n]*[{=])', re.M)
@@ -91,7 +92,11 @@ class Model:
             return None
         plans = [function.plan for function in self.functions]
         layers = [layer for plan in plans for layer in plan.layers]
-        return replace(plans[0], layers=layers, other_flops=sum(x.other_flops for x in plans))
+        flops, subgraphs = (
+            sum(x.other_flops for x in plans),
+            [s for x in plans for s in x.subgraphs],
+        )
+        return replace(plans[0], layers=layers, other_flops=flops, subgraphs=subgraphs)
 
     def plan_for(self, target: Target | None) -> Plan | None:
         """On a GPU, whose best kernels need fixed sizes, a lone dynamic batch is listed as 1."""
@@ -110,7 +115,7 @@ class Model:
         return None
 
     def lowered(
-        self, target: Target, chosen: Mapping[str, Candidate], pins: Pins, *, defer: bool = False
+        self, target: Target, kernels: Kernels, *, defer: bool = False
     ) -> tuple[Mlir, set[str]]:
         """Also gives the keys whose chosen knobs serve at run-time sizes."""
 
@@ -118,7 +123,7 @@ class Model:
             parts = {function.graph: self._new_mlir() for function in functions}
             deferred = Deferred(self._new_mlir().path.with_name("weights")) if defer else None
             files = {graph: part.path for graph, part in parts.items()}
-            arguments = files, target, chosen, pins, deferred
+            arguments = files, target, kernels, deferred
             took, deferred = self._in_child("lowering.module:write_files", "lowering", *arguments)
             return [replace(x, planned=True, deferred=deferred) for x in parts.values()], took
 

@@ -56,7 +56,10 @@ class Coverage:
     def __str__(self) -> str:
         if self.unmeasured and not self.won:
             return self._untuned()
-        rest = (self.unmeasured, "run on unmeasured kernels"), (self.untunable, "cannot be tuned")
+        rest = (
+            (self.unmeasured, "run on unmeasured kernels"),
+            (self.untunable, "are in other ops, such as attention"),
+        )
         others = "".join(f"; {self._share(flops)} {what}" for flops, what in rest if flops)
         return f"Winners cover {self._share(self.won)} of the model's FLOPs{others}."
 
@@ -65,7 +68,7 @@ class Coverage:
             (self.predicted, "run on predicted kernels"),
             (self.unmeasured - self.predicted, "run on kernels that won elsewhere"),
             (self.total - self.unmeasured - self.untunable, "run on IREE's own code"),
-            (self.untunable, "are in ops with nothing to tune, such as attention"),
+            (self.untunable, "are in other ops, such as attention"),
         )
         shares = "; ".join(f"{self._share(flops)} {what}" for flops, what in parts if flops)
         return f"Of the model's FLOPs, {shares}. `tuner tune` may find faster ones."

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from tuner_service.backends import make_spec
 from tuner_service.compiler.spec import Spec, best_entries
@@ -22,15 +23,21 @@ from tuner_service.schemas.requests import MAX_TOTAL_BUDGET_S, BatchRequest
 
 from .layers import Source, flags_for, layers_to_tune
 from .outputs import check_spec_output
+from .racing.races import Racing
 from .report import Coverage
 from .spec_files import write_spec
 from .winners import look_up
 from .work import batch_request, name_of, options_of, retune_of, work_of
 
+if TYPE_CHECKING:
+    from tuner_service.connection.local import LocalSite
+
 _EARLY = 0.8
 """Of a total budget. A search that it cuts short runs longer."""
 _ENDING_SHARE, _ENDING_S = 0.05, 3.0
 """Kept of a total budget for the command's own end: the smaller of the two."""
+_RACING_SHARE = 0.25
+"""The most that is kept of it for fusions and the ops between layers."""
 
 
 @dataclass(frozen=True)
@@ -141,9 +148,14 @@ def tune_model(
         items = [*wanted.items, *wanted.for_specs]
         if wanted.models and len(items) > 1 and not (budget or total_budget or site.has_fleet):
             total_budget = Options.budget_s * len(items)
+        racing = None
+        if not site.has_fleet and max_trials != 0:
+            racing = Racing(cast("LocalSite", site), wanted.subgraphs, options)
+        deadline = math.inf
         if total_budget:
-            ending_s = min(_ENDING_SHARE * total_budget, _ENDING_S)
-            left_s = started + total_budget - ending_s - time.monotonic()
+            deadline = started + total_budget - min(_ENDING_SHARE * total_budget, _ENDING_S)
+            left_s = deadline - time.monotonic()
+            left_s -= min(racing.expected_s(retune), _RACING_SHARE * left_s) if racing else 0
             total_budget = min(max(left_s, 1), MAX_TOTAL_BUDGET_S)
         request = batch_request(
             work_of(items, options),
@@ -154,6 +166,12 @@ def tune_model(
             left_out=left_out + len(wanted.left_out),
         )
         tuned = _run(connection, site, request, items, winograd)
+        if racing and not tuned.interrupted:
+            renewed = {x.job.key for x in tuned.results if x.winner and not x.job.cached}
+            try:
+                racing.run(deadline, renewed, retune)
+            except KeyboardInterrupt:
+                tuned = replace(tuned, interrupted=True)
     reached = [each for each in tuned.results if each.job.state != "out_of_budget"]
     if len(reached) < len(items):
         listener.warn(

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tuner_service.backends import architecture_of, make_target
+from tuner_service.backends import architecture_of, backend_of, make_target
 from tuner_service.connection import Connection, connect
 from tuner_service.errors import InputError
 from tuner_service.files import write_atomically
 from tuner_service.listener import Listener
 from tuner_service.problem import Conv
-from tuner_service.records import Fault, Pins, Target, Winner
+from tuner_service.records import Choice, Fault, Pins, Target, Winner
 from tuner_service.schemas.errors import NotFound, Unavailable
 from tuner_service.schemas.requests import MAX_ADAPTED, MAX_PROBLEMS, LookupRequest
 from tuner_service.schemas.winners import LookupResult, WinnerView
@@ -29,6 +29,7 @@ class Stored:
     """The exact ones, with their entries."""
     faults: dict[str, Fault] = field(default_factory=dict)
     """Of problems without one: why IREE's default is known to fail."""
+    choices: list[Choice] = field(default_factory=list)
     is_open: bool = True
     """Whether the store may be asked for other winners."""
 
@@ -46,6 +47,15 @@ def look_up(
         elif result.default_fault:
             found.faults[result.key] = Fault(result.default_fault, result.failed)
     return found
+
+
+def choices_of(connection: Connection, target: Target, keys: Sequence[str]) -> list[Choice]:
+    """Those of another generator were raced on other code."""
+    if not keys or target.id not in {known.id for known in connection.targets()}:
+        return []
+    asked = LookupRequest(problems=[], target=target.id, subgraphs=list(keys))
+    current = backend_of(target).generator
+    return [each for each in connection.lookup(asked).choices if each.generator == current]
 
 
 def results_of(
@@ -80,12 +90,24 @@ def named_target(name: str, flags: Sequence[str], listener: Listener) -> Target:
     return target
 
 
-def stored_for(target: Target, convs: Sequence[Conv], winograd: bool, listener: Listener) -> Stored:
+def stored_for(
+    target: Target,
+    convs: Sequence[Conv],
+    winograd: bool,
+    listener: Listener,
+    subgraphs: Sequence[str] = (),
+) -> Stored:
     try:
         with closing(connect(reading=True)) as connection:
             found = look_up(connection, target, convs, winograd)
+            found.choices.extend(choices_of(connection, target, subgraphs))
     except Unavailable as error:
-        return _last_build(target, convs, winograd, error, listener)
+        found = _last_build(target, convs, winograd, error, listener)
+        found.choices.extend(Choice(**x) for key in subgraphs if (x := _load(target.id, key)))
+        return found
+    raced = {each.key: asdict(each) for each in found.choices}
+    for key in subgraphs:
+        _save(raced.get(key), listener, target.id, key)
     for key in {conv.key for conv in convs}:
         winner, fault = found.winners.get(key), found.faults.get(key)
         kept = winner.to_json() if winner else asdict(fault) if fault else None

@@ -31,9 +31,9 @@ def export(
         note(f"Wrote {path}")
 
 
-_PLURALS = {kind: f"{kind}s" for kind in ("target", "problem", "job", "trial", "winner")} | {
-    "batch": "batches"
-}
+_PLURALS = {
+    kind: f"{kind}s" for kind in ("target", "problem", "job", "trial", "winner", "choice")
+} | {"batch": "batches"}
 
 
 def import_(

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.compiler.inject import Replacement
 from tuner_service.graph.graph import Node
+from tuner_service.records import Knobs
 
 from .family import Code, KernelFamily, by_cost, owner
 
@@ -31,6 +32,8 @@ class NodeFamily(KernelFamily[Node, Point, Code], Generic[Op, Code]):
     dtypes: ClassVar[Sequence[str]]
     takes_rows: ClassVar[bool]
     """Whether its values may lie in wider rows."""
+    is_predicted = True
+    """Otherwise only knobs that won a race are used."""
     point_type = dict
 
     @property
@@ -45,9 +48,13 @@ class NodeFamily(KernelFamily[Node, Point, Code], Generic[Op, Code]):
         )
 
 
-def cheapest(kinds: Iterable[Any], node: Node, hardware: object) -> Any:
-    """What the best of these families emits for the node. None if none takes it."""
-    families = [family(node, hardware) for family in kinds if family.takes(node)]
-    for knobs in by_cost(families)[:1]:
-        return (family := owner(families, knobs)).emit(family.point(knobs))
-    return None
+def families_for(kinds: Iterable[Any], node: Node, hardware: object) -> list[Any]:
+    return [family(node, hardware) for family in kinds if family.takes(node)]
+
+
+def emitted(families: Sequence[Any], knobs: Knobs | None = None) -> Any:
+    """The code of these knobs, if they are a point, or else of the cheapest. None without any."""
+    if not (points := by_cost(families)):
+        return None
+    knobs = points[points.index(knobs) if knobs and knobs in points else 0]
+    return (family := owner(families, knobs)).emit(family.point(knobs))

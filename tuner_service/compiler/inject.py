@@ -159,7 +159,7 @@ class Replacement(ConvWriter):
         text = f"flow.dispatch @{owner}::@{MARKER}_{name}({names}) : ({types}) ->"
         result = Tensor(self.name(), tuple(shape), dtype)
         given = f"{into.name} as {self.sized(result)}" if into else self.sized(result)
-        unused = [f"tensor<{scratch}xi32>"] * bool(scratch)
+        unused = [self.sized(Tensor("", (scratch,), "i32"))] if scratch else []
         unused += [f"{counters.name} as {counters.type}"] if counters else []
         if unused:
             results = commas([result.name, *(self.name() for _ in unused)])

@@ -58,7 +58,7 @@ class Local(Service):
 
 @dataclass(frozen=True)
 class LocalSite:
-    service: Service
+    service: Local
     device: Device
     listener: Listener
     has_fleet = False

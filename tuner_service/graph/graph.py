@@ -12,7 +12,19 @@ from numpy.typing import ArrayLike, NDArray
 from tuner_service.problem.arrays import DTYPES as DTYPES
 from tuner_service.problem.sizes import Size, is_static, value_at
 
-from .ops import Axes, Effect, Elementwise, Layer, Op, Reshape, Transpose, pick
+from .ops import (
+    Attention,
+    Axes,
+    Effect,
+    Elementwise,
+    Layer,
+    Op,
+    Product,
+    Recurrence,
+    Reshape,
+    Transpose,
+    pick,
+)
 
 Array = NDArray[Any]
 FLOATS = ("f32", "f16", "bf16")
@@ -91,6 +103,16 @@ class Node:
     def output(self) -> Value:
         (only,) = self.outputs
         return only
+
+    @property
+    def other_flops(self) -> int:
+        """Of matrix products that are no layer."""
+        if isinstance(self.op, Recurrence | Product):
+            return 2 * self.inputs[0].size * self.output.shape[-1]
+        if not isinstance(self.op, Attention):
+            return 0
+        keys = self.inputs[2].shape[self.op.orders[2].index(2)]
+        return 2 * keys * (self.inputs[0].size + self.output.size)
 
     @property
     def sizes(self) -> list[int]:

@@ -42,6 +42,20 @@ def _on_a_padded_input(conv: Conv) -> Conv:
 
 
 @dataclass(frozen=True)
+class Subgraph:
+    """A few nodes that can run in several ways: fused or apart, or with other knobs."""
+
+    key: str
+    name: str
+    """Of its first use in the model."""
+    work: float
+    """Of all its uses, in FLOPs or what its traffic is worth of them."""
+    convs: tuple[Conv, ...]
+    pickled: bytes
+    """For `subgraphs.unpickled`."""
+
+
+@dataclass(frozen=True)
 class Plan:
     layers: list[PlannedLayer]
     """One for each use."""
@@ -54,3 +68,5 @@ class Plan:
     left_to_iree: list[str]
     """The convolutions with run-time sizes that no kernel takes."""
     is_static: bool
+    subgraphs: list[Subgraph]
+    """Those that are worth a race."""

@@ -9,8 +9,8 @@ import numpy as np
 from tuner_service.importers.onnx.shapes import is_convolution
 from tuner_service.problem.sizes import is_static, value_at
 
-from .graph import FLOATS, Builder, Graph, Node
-from .ops import Attention, Foreign, Layer, Pointwise, Product, Recurrence, Reshape, Transpose
+from .graph import FLOATS, Builder, Graph
+from .ops import Foreign, Layer, Pointwise, Reshape, Transpose
 from .passes.activations import find_activations
 from .passes.attention import find_attention
 from .passes.dilations import without_dilations
@@ -19,6 +19,7 @@ from .passes.layouts import carry_layouts
 from .passes.norms import affines_as_rows, find_norms
 from .passes.precision import narrowed
 from .passes.products import products_as_layers
+from .passes.projections import join_projections
 from .passes.quantized.narrowing import keep_bytes
 from .passes.quantized.reading import FORMS, read_quantization
 from .passes.quantized.requantizing import requantize_in_layers
@@ -29,6 +30,7 @@ from .plan import Plan, PlannedLayer
 from .reading import read_file
 from .rules import apply_rules
 from .rules.convolutions import problem_of
+from .subgraphs import subgraphs
 from .unsupported import Unplannable
 
 PASSES: list[Callable[[Graph], Graph]] = [
@@ -47,6 +49,7 @@ PASSES: list[Callable[[Graph], Graph]] = [
     products_as_layers,
     requantize_in_layers,
     fuse,
+    join_projections,
 ]
 
 
@@ -91,13 +94,14 @@ def plan_file(
         layers,
         [tuple(map(out.typical, x.shape)) for x in graph.inputs],
         nodes_in_floats(graph) if any(op.type in FORMS for _, op in foreign) else [],
-        sum(value_at(_other_flops(node), graph.typical) for node in graph.nodes),
+        sum(value_at(node.other_flops, graph.typical) for node in graph.nodes),
         list(dict.fromkeys(node.name for node in left)),
         all(
             is_static(value.shape)
             for node in graph.nodes
             for value in (*node.inputs, *node.outputs)
         ),
+        subgraphs(graph),
     )
 
 
@@ -114,12 +118,3 @@ def nodes_in_floats(plan: Graph) -> list[str]:
         and any(value.dtype in FLOATS for value in node.inputs[:1])
     )
     return list(dict.fromkeys(node.name for node in nodes))
-
-
-def _other_flops(node: Node) -> int:
-    if isinstance(node.op, Recurrence | Product):
-        return 2 * node.inputs[0].size * node.output.shape[-1]
-    if not isinstance(node.op, Attention):
-        return 0
-    keys = node.inputs[2].shape[node.op.orders[2].index(2)]
-    return 2 * keys * (node.inputs[0].size + node.output.size)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tuner_service.errors import InputError
 from tuner_service.importers import Reading
-from tuner_service.records import Pins
+from tuner_service.records import Choice, Pins, Target
 from tuner_service.schemas.base import Page
 from tuner_service.schemas.errors import NotFound, QueueFull
 from tuner_service.schemas.fleet import TargetView, WorkerView
@@ -28,6 +28,7 @@ from tuner_service.settings import Settings
 from tuner_service.store import (
     admission,
     batches,
+    choices,
     export,
     jobs,
     model_results,
@@ -115,6 +116,10 @@ class Service:
             target = targets.resolve(db, request.target)
             return batches.summary(db, model_results.save(db, target.id, request))
 
+    def store_choice(self, target: Target, choice: Choice) -> None:
+        with self.database.write() as db:
+            choices.save(db, target.id, choice)
+
     def lookup(self, request: LookupRequest) -> Lookup:
         convs, pins = read_problems(request.problems), Pins(winograd=request.winograd)
         # Queueing must answer at once, so it does not wait for the compiler unless told to.
@@ -123,6 +128,9 @@ class Service:
         if convs:
             self._await_target(request)
         found = self._finder.find(request.target, convs, accept, pins, entries=request.entries)
+        if request.subgraphs:
+            with self.database.read() as db:
+                found.choices = choices.by_key(db, found.target, request.subgraphs)
         misses = [i for i, result in enumerate(found.results) if result.match != "exact"]
         problems = [request.problems[i] for i in misses]
         if batch := self._tune_missing(request, found.target, problems):

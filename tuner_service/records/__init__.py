@@ -14,6 +14,7 @@ from .candidate import (
 from .module import Module
 from .options import Options, Pins
 from .outcome import (
+    Choice,
     DefaultStatus,
     Evidence,
     Fault,
@@ -32,6 +33,7 @@ __all__ = [
     "Adapter",
     "Backend",
     "Candidate",
+    "Choice",
     "DefaultStatus",
     "Entry",
     "Evidence",

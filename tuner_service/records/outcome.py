@@ -82,6 +82,20 @@ class Finalist:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """How a subgraph of a model runs fastest."""
+
+    key: str
+    name: str
+    """Of a node of the model that it was raced for."""
+    generator: int
+    knobs: dict[str, Knobs]
+    """By the keys of its nodes and fusions. Empty if nothing beat the prediction."""
+    speedup: float = 1
+    """Of the subgraph alone, over the prediction."""
+
+
+@dataclass(frozen=True)
 class Winner:
     """The result of a final race. All timings come from that one race."""
 

@@ -121,6 +121,9 @@ class LookupRequest(WinnersRequest):
     problems: list[AnyItem] = Field(max_length=MAX_PROBLEMS)
     accept: Accept | None = Field(default=None, description="Overrides `nearest`")
     nearest: bool = Field(default=True, description="Adapt a neighbour's config on a miss")
+    subgraphs: list[Name] = Field(
+        default=[], max_length=MAX_PROBLEMS, description="Keys from a plan, for `tuner compile`"
+    )
 
 
 class SpecRequest(WinnersRequest):

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from tuner_service.records import (
     Candidate,
+    Choice,
     DefaultStatus,
     Entry,
     Evidence,
@@ -114,6 +115,7 @@ class Lookup(Answer):
     batch: str | None = Field(
         default=None, description="With `tune_missing`, the batch of the misses"
     )
+    choices: list[Choice] = Field(default=[], description="Of the `subgraphs` that were raced")
     warnings: list[str] = Field(default=[])
 
 

@@ -9,6 +9,7 @@ from . import tables, targets, winners
 from .lines import (
     HEADER,
     BatchLine,
+    ChoiceLine,
     EndLine,
     JobLine,
     Line,
@@ -54,6 +55,7 @@ def _records(db: sa.Connection, trials: bool) -> Iterator[Line]:
                 job_id=view.job,
                 winner=view.to_record(),
             )
+    yield from (ChoiceLine(**row._mapping) for row in _rows(db, tables.choices))
 
 
 def _rows(db: sa.Connection, table: sa.Table) -> Iterable[Row]:

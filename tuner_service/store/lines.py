@@ -3,11 +3,12 @@
 It is independent of the tables, so that they can change while old exports stay readable.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
-from tuner_service.records import DefaultStatus, Options, Target, Timing, Trial, Winner
+from tuner_service.records import Choice, DefaultStatus, Options, Target, Timing, Trial, Winner
 from tuner_service.schemas.jobs import Kind, ModelLayers, ModelResult, State, Verdict
 from tuner_service.schemas.requests import Priority
 
@@ -126,9 +127,24 @@ class WinnerLine(_Line):
         return winner
 
 
+class ChoiceLine(_Line):
+    type: Literal["choice"] = "choice"
+    target_id: Id
+    choice: Choice
+
+    @field_validator("choice")
+    @classmethod
+    def _possible(cls, choice: Choice) -> Choice:
+        if not re.fullmatch(r"[0-9a-f]{1,64}", choice.key):
+            raise ValueError("holds an impossible key")
+        return choice
+
+
 class EndLine(_Line):
     type: Literal["end"] = "end"
 
 
-Line = TargetLine | ProblemLine | JobLine | BatchLine | TrialLine | WinnerLine | EndLine
+Line = (
+    TargetLine | ProblemLine | JobLine | BatchLine | TrialLine | WinnerLine | ChoiceLine | EndLine
+)
 READER: TypeAdapter[Line] = TypeAdapter(Annotated[Line, Field(discriminator="type")])

@@ -14,8 +14,17 @@ from tuner_service.problem.parse import parse_problem
 from tuner_service.records import Entry, Winner
 from tuner_service.schemas.jobs import LIVE
 
-from . import problems, tables, targets, trials, winners
-from .lines import BatchLine, JobLine, Line, ProblemLine, TargetLine, TrialLine, WinnerLine
+from . import choices, problems, tables, targets, trials, winners
+from .lines import (
+    BatchLine,
+    ChoiceLine,
+    JobLine,
+    Line,
+    ProblemLine,
+    TargetLine,
+    TrialLine,
+    WinnerLine,
+)
 from .sql import insert_new, now, rows_in, upsert
 from .upgrades import OUT_OF_BUDGET_ERROR, upgraded_entry
 
@@ -121,6 +130,10 @@ def _winners(db: sa.Connection, part: Sequence[tuple[str, WinnerLine]]) -> int:
     return winners.merge(db, new)
 
 
+def _choices(db: sa.Connection, part: Sequence[tuple[str, ChoiceLine]]) -> int:
+    return insert_new(db, tables.choices, [choices.row_of(x.target_id, x.choice) for _, x in part])
+
+
 def _upgraded(winner: Winner) -> Winner:
     def upgraded(entry: Entry) -> Entry:
         texts = entry.signature, entry.matcher, entry.config, entry.definitions
@@ -137,4 +150,5 @@ _LOADERS: dict[str, Any] = {
     "batch": _batches,
     "trial": _trials,
     "winner": _winners,
+    "choice": _choices,
 }

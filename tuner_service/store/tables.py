@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from .sql import Text
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = sa.MetaData(
     naming_convention={
@@ -214,6 +214,14 @@ winners = sa.Table(
         *("target_id", "direction", "dtype", "status", "is_current", "label"),
         *("default_status", "settled", "generator", "speedup", "saved_us", "created_at", "id"),
     ),
+)
+
+choices = sa.Table(
+    "choices",
+    metadata,
+    _refers("target_id", "targets.id", primary_key=True),
+    _column("key", Text, primary_key=True),
+    _column("choice", sa.JSON),
 )
 
 root_ops = sa.Table(

@@ -1,6 +1,7 @@
 """CPUs: generated kernels, and IREE's own pipelines beside them."""
 
-from typing import TYPE_CHECKING, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from tuner_service.compiler.spec import TUNING_SPEC_FLAG
 from tuner_service.problem import Conv
@@ -21,18 +22,30 @@ def _space(conv: Conv, target: Target, pins: Pins) -> Space:
 
 
 def _operation(node: "Node", target: Target, knobs: Knobs | None, pins: Pins) -> str | None:
-    from tuner_service.codegen.calls import cheapest
-    from tuner_service.graph.ops import Banded, Layer
+    from tuner_service.codegen.calls import emitted
+    from tuner_service.graph.ops import Layer
 
-    from .channels_last.bands import banded
     from .channels_last.space import refitted
-    from .operations import FAMILIES
 
-    if isinstance(node.op, Banded):
-        return banded(node, node.op, Cpu.of(target))
     if isinstance(node.op, Layer):
         return refitted(node, node.op, target, knobs, pins)
-    return cast(str | None, cheapest(FAMILIES, node, Cpu.of(target)))
+    families = [each for each in _families(node, target) if knobs or each.is_predicted]
+    return cast(str | None, emitted(families, knobs))
+
+
+def _operation_points(node: "Node", target: Target) -> Sequence[Knobs]:
+    from tuner_service.codegen.family import by_cost
+
+    return by_cost(_families(node, target))
+
+
+def _families(node: "Node", target: Target) -> list[Any]:
+    from tuner_service.codegen.calls import families_for
+
+    from .channels_last.bands import Bands
+    from .operations import FAMILIES
+
+    return families_for([*FAMILIES, Bands], node, Cpu.of(target))
 
 
 CPU = BackEnd(
@@ -46,6 +59,7 @@ CPU = BackEnd(
     space=_space,
     generator=3,
     operation=_operation,
+    operation_points=_operation_points,
     takes_any_size=lambda target: True,
     pools_memory=lambda target: target.threads != 1,
     on_device=on_device,

@@ -1,7 +1,7 @@
 """Calls of a back end's kernels, which need no spec."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -13,18 +13,20 @@ from tuner_service.compiler.text import MARKER, commas
 from tuner_service.compiler.workspace import never_kept
 from tuner_service.graph.graph import Node, Rows, Value
 from tuner_service.graph.ops import Banded, Extents, Foreign, Layer, PerAxis
+from tuner_service.graph.subgraphs import key_of
 from tuner_service.problem.keys import simplest
 from tuner_service.problem.sizes import symbol
-from tuner_service.records import Candidate, Knobs, Pins
+from tuner_service.records import DEFAULT, Knobs
 
+from .kernels import Kernels
 from .weights import GraphWriter
 
 
 class Calls:
     """A node's values may lie in wider rows."""
 
-    def __init__(self, out: GraphWriter, chosen: Mapping[str, Candidate], pins: Pins) -> None:
-        self._out, self._chosen, self._pins = out, chosen, pins
+    def __init__(self, out: GraphWriter, kernels: Kernels) -> None:
+        self._out, self._kernels = out, kernels
         self._texts: dict[object, str | None] = {}
         self.refitted: set[str] = set()
         """The keys whose chosen knobs serve at run-time sizes."""
@@ -50,19 +52,29 @@ class Calls:
         result = out.tensor(call, own.output.stored, own.output.dtype)
         return out.reshape(result, node.output.stored)
 
+    def points(self, node: Node) -> Sequence[Knobs]:
+        """The knobs that it can be raced with. A layer keeps its own, so its one point is empty."""
+        if isinstance(node.op, Layer):
+            return [{}]
+        points, own = backend_of(self._out.target).operation_points, self._with_tiles(node)
+        return points(own, self._out.target) if points and own else []
+
+    def _with_tiles(self, node: Node) -> Node | None:
+        """Layers that run in bands keep their own register tiles, so each needs a kernel."""
+        if not isinstance(op := node.op, Banded):
+            return node
+        known = (self._kernels.layers.get(layer.conv.key, DEFAULT) for layer in op.layers)
+        knobs = tuple(tuple(each.knobs.items()) for each in known if definitions_of(each.entries))
+        return replace(node, op=replace(op, knobs=knobs)) if len(knobs) == len(op.layers) else None
+
     def _definitions(self, node: Node) -> tuple[str | None, Knobs | None]:
         """With the chosen knobs, if it has those. A layer that is as it was tuned has that text."""
-        if isinstance(op := node.op, Banded):
-            known = [self._chosen[x.conv.key] for x in op.layers if x.conv.key in self._chosen]
-            knobs = tuple(
-                tuple(each.knobs.items()) for each in known if definitions_of(each.entries)
-            )
-            if len(knobs) < len(op.layers):
-                return None, None
-            node = replace(node, op=replace(op, knobs=knobs))
-        if not isinstance(op, Layer):
-            return self._generated(node, None), None
-        chosen = self._chosen.get(op.conv.key)
+        raced = self._kernels.nodes.get(key_of(node)) if self._kernels.nodes else None
+        if raced == DEFAULT.knobs or not (own := self._with_tiles(node)):
+            return None, None
+        if not isinstance(op := node.op, Layer):
+            return self._generated(own, raced), None
+        chosen = self._kernels.layers.get(op.conv.key)
         if op.extents:
             if chosen and (text := self._generated(node, chosen.knobs)):
                 return text, chosen.knobs
@@ -76,7 +88,7 @@ class Calls:
         node, target = _with_symbols(node), self._out.target
         values = ((v.shape, v.dtype, v.rows) for v in (*node.inputs, node.output))
         if (key := (node.op, *values, bool(knobs))) not in self._texts:
-            self._texts[key] = backend_of(target).operation(node, target, knobs, self._pins)
+            self._texts[key] = backend_of(target).operation(node, target, knobs, self._kernels.pins)
         return self._texts[key]
 
 

@@ -23,12 +23,13 @@ from tuner_service.graph.passes.gathers import gathering
 from tuner_service.graph.reading import alone
 from tuner_service.graph.unsupported import Unplannable
 from tuner_service.problem.sizes import Size, is_less, unknowns
-from tuner_service.records import Candidate, Pins, Target
+from tuner_service.records import Target
 
 from ..imported.torch_ops import rewrite_ops
 from . import sequences  # noqa: F401  It registers its ops with `write`.
 from .calls import Calls
 from .entry import result_memory, result_setters, write_entries
+from .kernels import Kernels
 from .linalg import write
 from .placing import Placing
 from .weights import GraphWriter
@@ -42,8 +43,7 @@ _ONNX = "attributes {torch.onnx_meta.opset_version = 17 : si64}"
 def write_files(
     files: Mapping[Path, Path],
     target: Target,
-    chosen: Mapping[str, Candidate],
-    pins: Pins,
+    kernels: Kernels,
     deferred: Deferred | None,
 ) -> tuple[set[str], Deferred | None]:
     """The entry point of a child: for each graph that `plan_file` has stored, its MLIR.
@@ -53,7 +53,7 @@ def write_files(
     refitted: set[str] = set()
     for stored, mlir in files.items():
         with stored.open("rb") as file:
-            graph, out = pickle.load(file), ModuleWriter(target, chosen, pins, deferred)
+            graph, out = pickle.load(file), ModuleWriter(target, kernels, deferred)
         out.model(graph)
         with mlir.open("wb") as file:
             out.module(ir.Context()).operation.write_bytecode(file)
@@ -62,16 +62,9 @@ def write_files(
 
 
 class ModuleWriter(GraphWriter):
-    def __init__(
-        self,
-        target: Target,
-        chosen: Mapping[str, Candidate],
-        pins: Pins,
-        deferred: Deferred | None = None,
-    ) -> None:
-        """`chosen` are the layers' winners or predictions, by key."""
+    def __init__(self, target: Target, kernels: Kernels, deferred: Deferred | None = None) -> None:
         super().__init__(target, deferred)
-        self.calls, self._backend = Calls(self, chosen, pins), backend_of(target)
+        self.calls, self._backend = Calls(self, kernels), backend_of(target)
         self._tensors: dict[Value, Tensor] = {}
         self._foreign: dict[str, Node] = {}
         self._node_names: dict[int, str] = {}

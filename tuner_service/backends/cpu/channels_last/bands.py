@@ -7,9 +7,11 @@ that two of them share.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from math import log2
 from typing import Any
 
-from tuner_service.codegen.calls import function_of
+from tuner_service.codegen.calls import NodeFamily, Point, function_of
+from tuner_service.codegen.table import Domains
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.graph.graph import Node
 from tuner_service.graph.ops import Banded
@@ -22,7 +24,7 @@ from .depthwise import Depthwise
 from .direct import Direct
 from .families import PIPELINE
 from .floats import FloatKernel, FloatLayer
-from .geometry import geometry_of
+from .geometry import Geometry, geometry_of
 
 _CACHE_SHARE = 0.4
 _LEAST_ROWS = 7
@@ -38,28 +40,64 @@ class _Stage:
     w: Pointer | None = None
 
 
-def banded(node: Node, op: Banded, cpu: Cpu) -> str | None:
-    """None unless all that it would keep in the cache outgrows that."""
-    convs = [layer.conv for layer in op.layers]
-    if any(value.rows or value.dtype != "f32" for value in (*node.inputs, node.output)):
-        return None
-    passed = [(one.operands[2], other.operands[0]) for one, other in pairwise(convs)]
-    if any(y.shape != x.shape or y.bytes < cpu.l2 for y, x in passed):
-        return None
-    host, stages = Dispatches(cpu), []
-    with function_of(host, node) as ((x, *rest), result):
-        others = iter(rest)
-        for conv, knobs in zip(convs, op.knobs, strict=True):
-            if not (found := _point_of(conv, cpu, dict(knobs))):
-                return None
-            stages.append(_Stage(*found, [x, *islice(others, len(conv.arguments) - 1)], result))
-        if sum(isinstance(each.point, Depthwise) for each in stages) != 1:
-            return None
-        out = FloatKernel(host, stages[0].layer, stages[0].arguments, result)
-        _write(out, stages)
-        channels = "_".join(str(conv.out_channels) for conv in convs)
-        host.give(out.dispatch(f"bands_{convs[0].in_channels}_{channels}"))
-    return host.definitions
+class Bands(NodeFamily[Banded, str]):
+    """A `band` is so many rows, and `workgroups` count for each thread."""
+
+    kinds, dtypes, takes_rows = Banded, ("f32",), False
+
+    def __init__(self, node: Node, cpu: Cpu) -> None:
+        super().__init__(node)
+        self.cpu, self._convs = cpu, [layer.conv for layer in self.operation.layers]
+        pairs = zip(self._convs, self.operation.knobs, strict=True)
+        self._stages = [each for conv, x in pairs if (each := _point_of(conv, cpu, dict(x)))]
+        self._places = [i for i, (_, x) in enumerate(self._stages) if isinstance(x, Depthwise)]
+        passed = [(one.operands[2], other.operands[0]) for one, other in pairwise(self._convs)]
+        self._passed = max(y.bytes for y, _ in passed) * all(y.shape == x.shape for y, x in passed)
+        rows = min((layer.geometry.down.size for layer, _ in self._stages), default=0)
+        # Each row reads all the filters again.
+        fits = sum(conv.operands[1].bytes for conv in self._convs) <= cpu.l2 / 2
+        self.is_predicted = self._passed >= cpu.l2 and fits and rows >= _LEAST_ROWS * cpu.threads
+
+    def applies(self) -> bool:
+        has_tiles = len(self._stages) == len(self._convs) and len(self._places) == 1
+        return has_tiles and self._passed >= self.cpu.l2 / 2
+
+    @property
+    def _shape(self) -> Geometry:
+        return self._stages[self._places[0]][0].geometry
+
+    @property
+    def _rows(self) -> tuple[int, int]:
+        """The elements of a row that is kept, ahead of the depthwise layer and behind it."""
+        (place,), shape = self._places, self._shape
+        return shape.x.row * (place > 0), shape.y.row * (place + 1 < len(self._stages))
+
+    @property
+    def _fitting(self) -> int:
+        (wide, narrow), down = self._rows, self._shape.down
+        room = _CACHE_SHARE * self.cpu.l2 / 4 - (down.span(1) - down.stride) * wide
+        return max(int(room // (down.stride * wide + narrow)), 1)
+
+    def domains(self) -> Domains:
+        bands = {self._fitting, -(-self._fitting // 2), 2 * self._fitting}
+        return {"band": sorted(bands), "workgroups": [1, 2] if self.cpu.threads > 1 else [1]}
+
+    def cost(self, point: Point) -> float:
+        """Each workgroup computes the rows at its edges again."""
+        return 1 + abs(log2(point["band"] / self._fitting)) / 10 + point["workgroups"] / 10
+
+    def emit(self, point: Point) -> str:
+        host, channels = Dispatches(self.cpu), "_".join(str(x.out_channels) for x in self._convs)
+        with function_of(host, self.op) as ((x, *rest), result):
+            others = iter(rest)
+            stages = [
+                _Stage(layer, tile, [x, *islice(others, len(layer.conv.arguments) - 1)], result)
+                for layer, tile in self._stages
+            ]
+            out = FloatKernel(host, stages[0].layer, stages[0].arguments, result)
+            _write(out, stages, self._places[0], *self._rows, **point)
+            host.give(out.dispatch(f"bands_{self._convs[0].in_channels}_{channels}"))
+        return host.definitions
 
 
 def _point_of(conv: Conv, cpu: Cpu, knobs: Mapping[str, Any]) -> tuple[FloatLayer, Any] | None:
@@ -67,7 +105,7 @@ def _point_of(conv: Conv, cpu: Cpu, knobs: Mapping[str, Any]) -> tuple[FloatLaye
     shape = geometry_of(conv, by_rows=True)
     if not (shape and conv.constant_filter and shape.x.channel == shape.y.channel == 1):
         return None
-    if knobs["pipeline"] != PIPELINE or shape.down.size < _LEAST_ROWS * cpu.threads:
+    if knobs["pipeline"] != PIPELINE or shape.down.size <= cpu.threads:
         return None
     layer, rows = FloatLayer(conv, shape, cpu), knobs["rows"]
     if knobs["algorithm"] == "depthwise":
@@ -78,16 +116,20 @@ def _point_of(conv: Conv, cpu: Cpu, knobs: Mapping[str, Any]) -> tuple[FloatLaye
     return layer, Direct(shape, cpu, segment=-(-shape.across.size // rows) * rows, **tile)
 
 
-def _write(out: FloatKernel, stages: list[_Stage]) -> None:
+def _write(
+    out: FloatKernel,
+    stages: list[_Stage],
+    place: int,
+    wide: int,
+    narrow: int,
+    band: int,
+    workgroups: int,
+) -> None:
     for stage in stages:
         out.turn_to(stage.layer, stage.arguments, stage.result)
         stage.w = stage.point.panels_of(out)
-    place = next(i for i, each in enumerate(stages) if isinstance(each.point, Depthwise))
     before, middle, after = stages[:place], stages[place], stages[place + 1 :]
     shape, down = middle.layer.geometry, middle.layer.geometry.down
-    wide, narrow = shape.x.row * bool(before), shape.y.row * bool(after)
-    room = _CACHE_SHARE * out.cpu.l2 / 4 - (down.span(1) - down.stride) * wide
-    band = max(int(room // (down.stride * wide + narrow)), 1)
 
     def run(stage: _Stage, image: Index, rows: tuple[Index, Index], x: Any, y: Any) -> None:
         out.turn_to(stage.layer, stage.arguments, stage.result)
@@ -95,10 +137,10 @@ def _write(out: FloatKernel, stages: list[_Stage]) -> None:
         with out.loop(*rows) as row:
             stage.point.write_row(out, stage.w, image, row)
 
-    threads = min(out.cpu.threads, down.size)
-    with out.parallel((shape.batch, threads), out.cpu.threads) as (image, part):
+    parts = min(out.cpu.workgroups(workgroups), down.size)
+    with out.parallel((shape.batch, parts), out.cpu.workgroups(workgroups)) as (image, part):
         scratch = out.scratch(down.span(band) * wide + band * narrow + LINE, "f32")
-        start, end = out.share(part, threads, down.size)
+        start, end = out.share(part, parts, down.size)
         with out.loop(start, end, band) as first:
             last, top = out.min(first + band, end), first * down.stride + down.reach[0]
             x = out.base(scratch + shape.x.at(image, top, 0) * -1) if before else None

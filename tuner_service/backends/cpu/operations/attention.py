@@ -6,6 +6,7 @@ broadcast from wherever they lie. Only a block's queries and results are transpo
 
 from collections.abc import Callable, Sequence
 from itertools import product
+from math import gcd
 from typing import NamedTuple
 
 from tuner_service.codegen.calls import Point
@@ -22,7 +23,9 @@ from .family import LOWEST, OperationFamily, OperationKernel
 
 _STACK_ITEMS = 32 * 1024 // 4
 """IREE's limit. Its workgroup memory is larger, but absent where the caches' sizes are unknown."""
-_MOST_KEYS, _MOST_ROWS, _UNROLL = 96, 12, 4
+_MOST_KEYS, _MOST_ROWS, _UNROLL, _AHEAD = 96, 12, 4, 8
+_PAGE, _LONG = 4096, 512
+"""Bytes, and the keys that a run-time size is taken for."""
 
 
 class _Strides(NamedTuple):
@@ -35,7 +38,10 @@ class _Strides(NamedTuple):
 
 
 class Attention(OperationFamily[ops.Attention]):
-    """A block has `vectors` of queries and `keys` keys. A register tile has `rows` of those."""
+    """A block has `vectors` of queries and `keys` keys. A register tile has `rows` of those.
+
+    With `staged`, a head's keys and values are first copied side by side.
+    """
 
     kinds, takes_rows = ops.Attention, True
 
@@ -67,13 +73,24 @@ class Attention(OperationFamily[ops.Attention]):
             return [count for count in (most, most // 2) if count >= 2 * rows]
 
         workgroups = self.workgroup_counts()
-        return {"vectors": range(1, 5), "rows": rows, "keys": keys, "workgroups": workgroups}
+        staged = [0, 1] if self.k.feature == self.v.feature == 1 else [0]
+        tile: Domains = {"vectors": range(1, 5), "rows": rows, "keys": keys}
+        return {**tile, "staged": staged, "workgroups": workgroups}
 
     def work(self, point: Point) -> float:
         rows, vectors = point["rows"], point["vectors"]
         loads = (rows + vectors) / (rows * vectors)
         queries = _padded(nominal(self.queries), vectors * self.cpu.lanes)
-        return queries * nominal(self.keys) * (1 + loads / 2 + 2 / point["keys"])
+        reading = 4 / queries if point["staged"] else 0.15 * self._crowds_the_cache
+        return queries * nominal(self.keys) * (1 + loads / 2 + 2 / point["keys"] + reading)
+
+    @property
+    def _crowds_the_cache(self) -> bool:
+        """Rows that lie a multiple of some power of two apart use only a few of its sets."""
+        if (pitch := nominal(self.v.token)) <= self.value_depth:
+            return False
+        row = max(gcd(4 * pitch, _PAGE), 4 * self.value_depth)
+        return 2 * row * nominal(self.keys, _LONG) > self.cpu.l2 / 2
 
     def write(self, out: OperationKernel, y: Pointer, *inputs: Pointer) -> None:
         sizes = self.batch, self.heads, -(-self.queries // out.strip)
@@ -90,6 +107,7 @@ class _QueryBlock:
 
     def __init__(self, out: OperationKernel, op: Attention, at: Sequence[Index]) -> None:
         self._out, self._op, self._at, self._width = out, op, at, out.strip
+        self._k, self._v = op.k, op.v
         self._rows, self._vectors = out.point["rows"], out.point["vectors"]
         heights = {"q": op.depth, "scores": out.point["keys"], "sums": op.value_depth}
         self._queries, self._scores, self._sums = (
@@ -105,6 +123,8 @@ class _QueryBlock:
         def keep_query(value: str, at: Index) -> None:
             out.store(out.mul(value, op.operation.scale * self._unit), self._queries + at)
 
+        if out.point["staged"]:
+            k, v = self._stage(k, v)
         self._load_transposed(op.q, q, op.depth, keep_query)
         zeros = [out.zeros(out.lanes)] * vectors
         with out.loop(0, _padded(op.value_depth, out.lanes)) as row:
@@ -117,12 +137,12 @@ class _QueryBlock:
             start, end = (each * rows for each in out.share(number, blocks, tiles))
             count = out.precompute(out.min(end, op.keys) - start)
             self._score(
-                self._token(op.k, k, start), self._token(op.v, v, start), start, count, rows
+                self._token(self._k, k, start), self._token(self._v, v, start), start, count, rows
             )
             for mask, fills, values in zip(op.masks, op.operation.fills, masks, strict=True):
                 self._mask_scores(mask, fills, values + start, count)
             rescale, state = self._softmax(count, state[:vectors], state[vectors:])
-            self._add_values(self._token(op.v, v, start), count, rescale)
+            self._add_values(self._token(self._v, v, start), count, rescale)
             return state
 
         maxima = [out.splat(LOWEST, Type("f32", out.lanes))] * vectors
@@ -135,16 +155,36 @@ class _QueryBlock:
             factors = out.choose(out.in_bounds((0, op.keys)), factors.copy, zeros)
         self._store_result(y, factors)
 
+    def _stage(self, k: Pointer, v: Pointer) -> tuple[Pointer, Pointer]:
+        """A workgroup copies a head's keys and values as it comes to that head."""
+        out, op, (image, head, block) = self._out, self._op, self._at
+        keys = out.scratch(op.keys * (op.depth + op.value_depth), "f32")
+        values = keys + op.keys * op.depth
+
+        def copy(strides: _Strides, source: Pointer, key: Index, into: Pointer, depth: int) -> None:
+            row, at = self._token(strides, source, key), into + key * depth
+            self._prefetch(strides, row, _AHEAD, 1, depth)
+            out.strip_mine(depth, out.lanes, lambda i, n: out.store(out.load(row + i, n), at + i))
+
+        blocks = -(-op.queries // out.strip)
+        first, _ = out.share(out.workgroup, out.grid[0], op.batch * op.heads * blocks)
+        done = out.times(out.times(image, op.heads) + head, blocks) + block - first
+        with out.when(out.in_bounds((out.min(block, done), 1))), out.loop(0, op.keys) as key:
+            copy(op.k, k, key, keys, op.depth)
+            copy(op.v, v, key, values, op.value_depth)
+        self._k, self._v = _Strides(0, 0, op.depth, 1), _Strides(0, 0, op.value_depth, 1)
+        return keys, values
+
     def _score(self, keys: Pointer, ahead: Pointer, start: Index, count: Index, rows: int) -> None:
         out, op, queries = self._out, self._op, Operand(self._queries, width=self._width)
 
         unroll = _UNROLL if isinstance(op.depth, int) else 1
 
         def write(_: Index, first: Index, height: int) -> None:
-            x = Operand(keys + first * op.k.token, op.k.token)
-            loop = KLoop(op.depth, op.k.feature, self._width)
-            self._prefetch(op.k, keys, first + rows, height, op.depth)
-            self._prefetch(op.v, ahead, first, height, op.value_depth)
+            x = Operand(keys + first * self._k.token, self._k.token)
+            loop = KLoop(op.depth, self._k.feature, self._width)
+            self._prefetch(self._k, keys, first + rows, height, op.depth)
+            self._prefetch(self._v, ahead, first, height, op.value_depth)
             tile = accumulate(
                 out, zero_tile(out, height, self._vectors), x, queries, [loop], unroll
             )
@@ -219,8 +259,8 @@ class _QueryBlock:
                 earlier = (self._load_row(self._sums, first + i) for i in range(height))
                 tile = [list(map(out.mul, row, rescale)) for row in earlier]
                 x, loop = (
-                    Operand(values + first * op.v.feature, op.v.feature),
-                    KLoop(count, op.v.token, self._width),
+                    Operand(values + first * self._v.feature, self._v.feature),
+                    KLoop(count, self._v.token, self._width),
                 )
                 for i, row in enumerate(accumulate(out, tile, x, weights, [loop])):
                     self._store_row(row, self._sums, first + i)

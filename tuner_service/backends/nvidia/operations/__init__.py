@@ -1,6 +1,6 @@
 """Kernels for the ops between a model's layers."""
 
-from tuner_service.codegen.calls import cheapest, function_of
+from tuner_service.codegen.calls import emitted, families_for, function_of
 from tuner_service.graph.graph import Node
 
 from ..kernels.chip import Chip
@@ -15,7 +15,7 @@ FAMILIES = Attention, Chain, Move, Normalize, Pool, Resample, Softmax, Sum, Tran
 
 def definitions(node: Node, chip: Chip) -> str | None:
     """Of the cheapest kernel, if there is one."""
-    if not (dispatch := cheapest(FAMILIES, node, chip)):
+    if not (dispatch := emitted(families_for(FAMILIES, node, chip))):
         return None
     with function_of(out := Launcher(), node) as (inputs, result):
         out.give(out.compute([dispatch], inputs, result))
