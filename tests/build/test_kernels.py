@@ -45,7 +45,7 @@ def test_attention_stages_heads_of_any_length(tmp_path, monkeypatch, threads):
     onnx.save(model, path := tmp_path / "m.onnx")
     monkeypatch.setattr(building, "named_target", lambda *_: target)
     built = compile_model(path, target=target.id, accept="predicted", strict=True)
-    assert (built.warnings, [layer.conv.out_channels for layer in built.layers]) == ([], [256])
+    assert (built.warnings, [layer.conv.out_channels for layer in built.layers]) == ([], [240])
     program = (device := machine("local-task")).load(built.module, "net")
     for x in (s.random(2, tokens, 12) for tokens in (1, 31, 230)):
         program.bind([device.upload(x, "f32")])

@@ -8,8 +8,9 @@ import pytest
 
 from tests.build.kinds import KINDS, network
 from tests.emulator import launches
+from tests.graph import attentions
 from tests.graph.onnx_ops.running import built, results
-from tests.graph.sketch import assert_close, run
+from tests.graph.sketch import Sketch, assert_close, run
 
 TOLERANCE = {None: 1e-4, "f16": 1e-2, "bf16": 6e-2}
 OURS = {
@@ -82,6 +83,18 @@ def test_amd_gets_the_plan_with_every_prediction_applied(emulated, kind):
     emulated("gfx942")
     model, x = network(kind, 2)
     check(model, [x], "hip://0", "f16")
+
+
+@pytest.mark.thorough(keep=1)
+@pytest.mark.parametrize(
+    ("arch", "device", "precision"),
+    [("sm_80", "cuda://0", "f16"), ("sm_80", "cuda://0", None), ("gfx942", "hip://0", "f16")],
+)
+def test_attention_reads_its_one_projection_in_place(emulated, arch, device, precision):
+    log, s = emulated(arch), Sketch()
+    model = s.model(attentions.projected(s, tokens=32, heads=2, depth=16))
+    assert len(check(model, s.feed.values(), device, precision).layers) == 1
+    assert not [name for name in kernels(log) if re.search("slice|memcpy", name)]
 
 
 def test_verify_says_what_a_precision_costs(emulated):

@@ -54,7 +54,7 @@ def across_channels_first(s):
 
 
 def projected(s, tokens=TOKENS, heads=HEADS, depth=DEPTH, cross=False):
-    """With its projections. The keys have no bias, and the values are deeper."""
+    """With its projections. The keys have no bias."""
     x = s.input(2, tokens, 12)
     other = s.input(2, tokens + 2, 12) if cross else x
 
@@ -65,7 +65,7 @@ def projected(s, tokens=TOKENS, heads=HEADS, depth=DEPTH, cross=False):
 
     q, k = project(x, depth, [0, 2, 1, 3]), project(other, depth, [0, 2, 3, 1], bias=False)
     weights = s("Softmax", s("Mul", s("MatMul", q, k), 0.2))
-    y = s("MatMul", weights, project(other, depth + 4, [0, 2, 1, 3]))
+    y = s("MatMul", weights, project(other, depth, [0, 2, 1, 3]))
     return s("Transpose", y, perm=[0, 2, 1, 3])
 
 

@@ -36,8 +36,6 @@ _EARLY = 0.8
 """Of a total budget. A search that it cuts short runs longer."""
 _ENDING_SHARE, _ENDING_S = 0.05, 3.0
 """Kept of a total budget for the command's own end: the smaller of the two."""
-_RACING_SHARE = 0.25
-"""The most that is kept of it for fusions and the ops between layers."""
 
 
 @dataclass(frozen=True)
@@ -150,12 +148,12 @@ def tune_model(
             total_budget = Options.budget_s * len(items)
         racing = None
         if not site.has_fleet and max_trials != 0:
-            racing = Racing(cast("LocalSite", site), wanted.subgraphs, options)
+            racing = Racing(cast("LocalSite", site), wanted.subgraphs, options, retune)
         deadline = math.inf
         if total_budget:
             deadline = started + total_budget - min(_ENDING_SHARE * total_budget, _ENDING_S)
             left_s = deadline - time.monotonic()
-            left_s -= min(racing.expected_s(retune), _RACING_SHARE * left_s) if racing else 0
+            left_s -= racing.share_s(left_s, len(items)) if racing else 0
             total_budget = min(max(left_s, 1), MAX_TOTAL_BUDGET_S)
         request = batch_request(
             work_of(items, options),
@@ -166,10 +164,11 @@ def tune_model(
             left_out=left_out + len(wanted.left_out),
         )
         tuned = _run(connection, site, request, items, winograd)
+        spent_s = time.monotonic() - started
         if racing and not tuned.interrupted:
             renewed = {x.job.key for x in tuned.results if x.winner and not x.job.cached}
             try:
-                racing.run(deadline, renewed, retune)
+                racing.run(deadline, renewed)
             except KeyboardInterrupt:
                 tuned = replace(tuned, interrupted=True)
     reached = [each for each in tuned.results if each.job.state != "out_of_budget"]
@@ -178,7 +177,6 @@ def tune_model(
             f"the budget reaches only the largest {len(reached)} of {len(items)} problems"
         )
     searched = max_trials is None and sum(bool(x.winner) and not x.job.cached for x in reached) > 1
-    spent_s = time.monotonic() - started
     if (
         searched
         and len(reached) == len(items)

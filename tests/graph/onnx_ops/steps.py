@@ -416,7 +416,11 @@ def product(s, r, x, peer):
 
 
 def attention(s, r, x, peer):
-    rank = _rank(s, x)
+    rank, values = _rank(s, x), r.choice([peer, s.argument(s.shapes_of(x))])
+    if r.random() < 0.5:
+        sources, inner = (r.choice([x, peer]), peer, peer), s.shape(x)[-1]
+        projected = (s("MatMul", each, s.random(inner, 4) / inner) for each in sources)
+        x, peer, values = (r.choice([y, s("Add", y, s.random(4))]) for y in projected)
     scores = s("MatMul", x, s("Transpose", peer, perm=[*range(rank - 2), rank - 1, rank - 2]))
     scores = r.choice([scores, s("Div", scores, 7.0)])
     for _ in range(r.randint(0, 2)):
@@ -428,7 +432,6 @@ def attention(s, r, x, peer):
         )
     weights = s("Softmax", scores, axis=-1)
     weights = r.choice([weights, s("Where", s("IsNaN", weights), 0.0, weights)])
-    values = r.choice([peer, s.argument(s.shapes_of(x))])
     return s("MatMul", weights, values)
 
 

@@ -171,7 +171,7 @@ class ModuleWriter(GraphWriter):
     def _lower(self, node: Node, placing: Placing) -> None:
         """As a call of the back end's own kernel, if it has one, and otherwise as linalg."""
         own, tensors = placing.placed(node), self._tensors
-        if not self.calls.takes(own):
+        if placing.is_view(node) or not self.calls.takes(own):
             tensors[node.output] = self._otherwise(node, list(map(self._given, node.inputs)))
             return
         *read, written = (placing.homes.get(v, [v])[0] for v in (*node.inputs, node.output))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import prod
 
 from tuner_service.graph.graph import Graph, Node, Rows, Value
-from tuner_service.graph.ops import Concat, Expand, Reshape, Slice
+from tuner_service.graph.ops import Attention, Concat, Expand, Reshape, Slice
 from tuner_service.problem.sizes import is_static
 
 
@@ -37,6 +37,12 @@ class Placing:
             for values in (node.inputs, node.outputs)
         )
         return replace(node, inputs=inputs, outputs=outputs)
+
+    def is_view(self, node: Node) -> bool:
+        """IREE's own attention reads a slice in place, where a kernel of ours would copy it."""
+        readers = self._readers[node.output] if isinstance(node.op, Slice) else []
+        is_irees = (isinstance(x.op, Attention) and not self._has_kernel(x) for x in readers)
+        return bool(readers) and all(is_irees) and node.output not in self.homes
 
     def _in_parts(self, node: Node) -> list[Node]:
         """A concatenation as a copy for each part. With one row, IREE places the parts itself."""

@@ -27,8 +27,8 @@ from ..winners import choices_of, look_up
 if TYPE_CHECKING:
     from tuner_service.connection.local import LocalSite
 
-_MOST_VARIANTS = 7
-_SUBGRAPH_S, _RACE_S, _TIMEOUT_S = 4.0, 0.4, 600
+_MOST_VARIANTS, _MOST_SHARE, _LAYER_S = 7, 0.4, 1.5
+_SUBGRAPH_S, _RACE_S, _TIMEOUT_S = 5.0, 0.4, 600
 """What one usually takes in all, the least length of a race, and the most of any step."""
 
 
@@ -37,14 +37,17 @@ class Racing:
     site: "LocalSite"
     subgraphs: Sequence[Subgraph]
     options: Options
+    retune: bool
 
-    def expected_s(self, retune: bool) -> float:
-        return _SUBGRAPH_S * len(self._wanted((), retune))
+    def share_s(self, budget_s: float, layers: int) -> float:
+        """What to keep of a total budget. A first winner for each layer goes before that."""
+        spare_s = max(budget_s - _LAYER_S * layers, 0)
+        return min(_SUBGRAPH_S * len(self._wanted(())), _MOST_SHARE * spare_s)
 
-    def run(self, deadline: float, renewed: Container[str], retune: bool) -> None:
+    def run(self, deadline: float, renewed: Container[str]) -> None:
         """The heaviest first, until `time.monotonic` nears the deadline."""
         site, device, listener = self.site, self.site.device.found, self.site.listener
-        if not (wanted := self._wanted(renewed, retune)):
+        if not (wanted := self._wanted(renewed)):
             return
         done, started = list[Choice](), time.monotonic()
         with claim([device], lambda: None) as scratch, closing(Child(device.environment)) as child:
@@ -61,7 +64,7 @@ class Racing:
                 site.service.store_choice(site.target, done[-1])
         listener.note(_summary(done, len(wanted)))
 
-    def _wanted(self, renewed: Container[str], retune: bool) -> list[Subgraph]:
+    def _wanted(self, renewed: Container[str]) -> list[Subgraph]:
         """A choice is out of date once one of its layers has another winner."""
         target, distinct = self.site.target, {each.key: each for each in self.subgraphs}
         if not backend_of(target).operation_points:
@@ -70,7 +73,7 @@ class Racing:
         wanted = (
             each
             for each in distinct.values()
-            if retune or each.key not in known or any(x.key in renewed for x in each.convs)
+            if self.retune or each.key not in known or any(x.key in renewed for x in each.convs)
         )
         return sorted(wanted, key=lambda each: -each.work)
 

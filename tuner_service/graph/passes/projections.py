@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from math import prod
 from typing import cast
 
 import numpy as np
 
 from tuner_service.problem import Step
 
-from ..graph import FLOATS, Builder, Graph, Node, Value, constant
-from ..ops import Attention, Layer, Reshape, Slice
+from ..graph import FLOATS, Builder, Graph, Node, constant
+from ..ops import Attention, Layer, Slice
 
 _BIAS = (Step("bias"),)
 
@@ -22,7 +23,10 @@ def join_projections(graph: Graph) -> Graph:
         for value in attention.inputs[:3]:
             if uses[value] == 1 and (node := producers.get(value)) and _is_projection(node):
                 op = cast(Layer, node.op)
-                alike = replace(op.conv, out_channels=1, epilogue=()).key, op.extents
+                if (axis := _heads_axis(node)) is None:
+                    continue
+                rest = value.shape[:axis], value.shape[axis + 1 :]
+                alike = replace(op.conv, out_channels=1, epilogue=()).key, op.extents, rest
                 siblings[attention, node.inputs[0], alike].append(node)
     groups = {node: nodes for nodes in siblings.values() if len(nodes) > 1 for node in nodes}
     done: set[Node] = set()
@@ -44,6 +48,14 @@ def _is_projection(node: Node) -> bool:
     return plain and constants and conv.output_layout == "NWC"
 
 
+def _heads_axis(node: Node) -> int | None:
+    """The first of the axes that its channels are split into."""
+    shape, channels = node.output.shape, cast(Layer, node.op).conv.out_channels
+    # A lone head has an axis too, so that it can join several.
+    ends = (axis for axis in (len(shape) - 2, len(shape) - 1) if prod(shape[axis:]) == channels)
+    return next(ends, None)
+
+
 def _join(out: Builder, nodes: list[Node]) -> None:
     first, convs = nodes[0], [cast(Layer, node.op).conv for node in nodes]
     filters, biases = [], []
@@ -54,14 +66,10 @@ def _join(out: Builder, nodes: list[Node]) -> None:
     inputs = [first.inputs[0], constant(np.concatenate(filters, convs[0].filter_layout.index("O")))]
     epilogue = _BIAS if any(conv.epilogue for conv in convs) else ()
     inputs += [constant(np.concatenate(biases))] if epilogue else []
-    width, rows = sum(map(len, biases)), first.output.size // convs[0].out_channels
-    op = replace(
-        cast(Layer, first.op), conv=replace(convs[0], out_channels=width, epilogue=epilogue)
-    )
-    out.name, start = first.name, 0
-    whole = out.add(op, inputs, (rows, width), first.output.dtype)
-    for node, conv in zip(nodes, convs, strict=True):
-        part = Value((rows, conv.out_channels), whole.dtype)
-        out.nodes.append(Node(Slice((0, start), (1, 1)), (whole,), (part,), node.name))
-        out.nodes.append(Node(Reshape(), (part,), node.outputs, node.name))
-        start += conv.out_channels
+    conv = replace(convs[0], out_channels=sum(map(len, biases)), epilogue=epilogue)
+    axis, shape, start = _heads_axis(first) or 0, list(first.output.shape), [0] * 4
+    out.name, shape[axis] = first.name, sum(node.output.shape[axis] for node in nodes)
+    whole = out.add(replace(cast(Layer, first.op), conv=conv), inputs, shape, first.output.dtype)
+    for node in nodes:
+        out.nodes.append(Node(Slice(tuple(start), (1,) * 4), (whole,), node.outputs, node.name))
+        start[axis] += node.output.shape[axis]
