@@ -104,7 +104,7 @@ def test_a_variant_that_differs_from_irees_result_is_refused(
 
     monkeypatch.setattr(races._Race, "_call", with_other_weights)
     (warning,) = tune_model(path, max_trials=1, **HERE).warnings
-    assert "keeps its predicted kernels: the result of a faster variant has" in warning
+    assert "keeps its predicted kernels: the result of a faster variant is off by" in warning
     assert stored(subgraph) == []
 
 
@@ -122,7 +122,7 @@ def test_every_variant_is_right_on_three_threads(tmp_path, network):
         off = variants.difference(
             subgraph, right, build_plain(mlir, target), attach("local-task").found
         )
-        assert off.size < 1e-4, variant
+        assert off < 1e-5, variant
 
 
 def test_a_build_follows_current_choices_also_while_the_service_is_down(tmp_path, monkeypatch):

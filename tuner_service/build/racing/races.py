@@ -106,8 +106,8 @@ class _Race:
             return kept
         right = build_plain(self._call("reference", target, kernels, self.scratch), target)
         off = self._call("difference", right, modules[place], self.racing.site.device.found)
-        if off.size > tolerance_for([]):
-            raise TunerError(f"the result of a faster variant {off.where}")
+        if off > tolerance_for([]):
+            raise TunerError(f"the result of a faster variant is off by {off:.1e} of its scale")
         return replace(kept, knobs=variants[place], speedup=predicted.seconds / best.seconds)
 
     def _kernels(self) -> Kernels:

@@ -23,7 +23,7 @@ from ..lowering.kernels import Kernels
 from ..lowering.module import ModuleWriter
 from ..mlir import Mlir
 from ..verifying.cases import Case
-from ..verifying.closeness import Gap, gap
+from ..verifying.closeness import error_of
 from ..verifying.running import Site
 
 Variant = dict[str, Knobs]
@@ -58,9 +58,10 @@ def timed(
     return race([Contestant(site.bound(module, case).sample) for module in modules], seconds)
 
 
-def difference(subgraph: Subgraph, right: Path, module: Path, device: Found) -> Gap:
+def difference(subgraph: Subgraph, right: Path, module: Path, device: Found) -> float:
+    """As a share of the largest result."""
     site, case = Site(device), _case(subgraph)
-    return max(map(gap, site.run(right, case), site.run(module, case)))
+    return max(map(error_of, site.run(right, case), site.run(module, case)))
 
 
 def _variants(nodes: list[Node], out: ModuleWriter) -> Iterator[Variant]:
