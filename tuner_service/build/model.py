@@ -88,6 +88,8 @@ class Model:
         except TunerError as error:
             if isinstance(error, Unsupported) and self.weights:  # Its layers may still be tuned.
                 raise
+            if self.weights:
+                _ = self.arguments  # A file that is no valid model fails here, ahead of the note.
             self.listener.note(f"{self.path}: is taken op by op: {error}")
             return None
         plans = [function.plan for function in self.functions]

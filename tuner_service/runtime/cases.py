@@ -185,7 +185,7 @@ def _terms(conv: Conv) -> int:
 def memory_needed(conv: Conv) -> int:
     """In bytes: the cases, the reference's float64 copies and the device's buffers."""
     arguments = sum(prod(shape) for shape, _ in conv.arguments)
-    return 32 * arguments + 64 * prod(conv.operands[2].shape)
+    return 32 * arguments + (100 if _is_smooth(conv) else 64) * prod(conv.operands[2].shape)
 
 
 def random_values(

@@ -9,6 +9,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from tests.graph.onnx_ops import lowered
+from tests.graph.onnx_ops.running import built
 from tests.graph.onnx_ops.written import (
     assert_alike,
     by_a_build,
@@ -17,6 +18,7 @@ from tests.graph.onnx_ops.written import (
     normal,
     values,
 )
+from tests.graph.sketch import Sketch, assert_close, run
 from tests.support import SHARED
 
 
@@ -179,6 +181,22 @@ def test_a_scatter_of_constants_keeps_its_places_and_values_apart():
     constants |= {"added": normal(3), "zero": 0, "one": 1, "last": [1]}
     model = model_of(text, given := {"x": normal(5), "free": (normal(7), "n")}, constants)
     assert_alike(*by_a_build(model, given), by_onnx_runtime(model, given))
+
+
+@pytest.mark.parametrize("batch", [2, "batch"])
+def test_a_slice_with_a_step_can_be_gathered_from(batch):
+    s = Sketch()
+    x = s.input(2, 3, 9, 10)
+    parts = [s("Slice", x, [start], [9], [3], [2]) for start in range(4)]
+    model = s.model(
+        s("Resize", parts[0], "", np.float32([1, 1, 0.5, 2]), mode="linear"),
+        s("Pad", parts[1], [0, 0, 2, 3] * 2, mode="edge"),
+        s("Gather", parts[2], [3, 1, 2, 0, 1, 2, 3, 3, 0], axis=2),
+        s("GatherElements", parts[3], s("Cast", s("Greater", parts[3], 0.0), to=7), axis=2),
+    )
+    if batch != 2:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
+    assert_close(built(model).load()(*s.feed.values()), run(model, s.feed))
 
 
 def test_dynamic_sizes_repeat_and_reshape_and_a_misfit_fails():

@@ -29,7 +29,8 @@ def rewrite_ops(module: Any) -> None:
             elif name == "Reshape" and "?" in f"{op.operands[0].type}{op.result.type}":
                 results = [_reshaped(op)]
             else:
-                if name in ("Conv", "Gather", "Pad") and "?" in str(op.operands[0].type):
+                is_open = name in ("Conv", "Gather", "Pad") and "?" in str(op.operands[0].type)
+                if is_open or (name.startswith("Gather") and "<[]" not in str(op.operands[1].type)):
                     x = op.operands[0]
                     op.operands[0] = _fenced(_to_builtin(x), "start", x.type)
                 if name == "Pad" and "?" in str(op.result.type):
@@ -125,7 +126,10 @@ def _opaque(x: Any) -> Any:
 
 
 def _fenced(builtin: Any, side: str, kind: Any) -> Any:
-    """On GPUs, IREE is wrong or fails where it fuses across a padding, or into a gather."""
+    """IREE fails where it fuses a slice with a step into a gather.
+
+    On GPUs it is also wrong or fails where it fuses across a padding, or anything into a gather.
+    """
     barrier = f"iree_tensor_ext.compute_barrier.{side}"
     return _from_builtin(_value(barrier, builtin.type, builtin, *_dynamic_sizes(builtin)), kind)
 

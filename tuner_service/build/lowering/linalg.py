@@ -227,7 +227,8 @@ def _count(out: GraphWriter, op: ops.Pool, source: Sequence[int]) -> str:
 def _resample(
     op: ops.Resample, out: GraphWriter, inputs: Sequence[Tensor], result: Value
 ) -> Tensor:
-    x, *tables = inputs
+    # IREE cannot gather from a slice with a step that it has fused in.
+    x, tables = out.fence(inputs[0]), inputs[1:]
     weights = tables[len(tables) // 2 :]
 
     def taps(axis: int, position: str) -> Iterator[tuple[str, str]]:

@@ -103,8 +103,8 @@ class TensorWriter(Writer):
 
     def fence(self, source: Tensor, side: Literal["start", "end"] = "start") -> Tensor:
         """IREE fuses nothing across it, as at a function's start or end. It is free at run time."""
-        text = f"iree_tensor_ext.compute_barrier.{side} {source.name} : {source.type} ->"
-        return self.tensor(text, source.shape, source.dtype)
+        text = f"iree_tensor_ext.compute_barrier.{side} {source.name} : {self.sized(source)}"
+        return Tensor(self.op(f"{text} -> {source.type}"), source.shape, source.dtype)
 
     def pad(
         self, source: Tensor, low: Sequence[int], high: Sequence[int], value: float = 0
