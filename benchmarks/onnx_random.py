@@ -24,7 +24,7 @@ DEVICES = ("local-sync", "local-sync", "local-task")
 ACCEPTS = ("predicted",) * 4 + ("exact",)
 
 
-def run(first, gpus, halves, folder):
+def run(first, gpus, folder, **kind):
     """The line of the model whose graphs start at that seed."""
     number = first // TOGETHER
     device, accept = DEVICES[number % len(DEVICES)], ACCEPTS[number // 3 % len(ACCEPTS)]
@@ -35,7 +35,7 @@ def run(first, gpus, halves, folder):
         line["device"] = arch = gpus[number % len(gpus)]
         os.environ.update(emulator.environment(arch, log=log))
         device = "cuda://0" if arch.startswith("sm") else "hip://0"
-    graphs = [random_graph(seed, halves=halves) for seed in range(first, first + TOGETHER)]
+    graphs = [random_graph(seed, **kind) for seed in range(first, first + TOGETHER)]
     found = faults(graphs, device, accept=accept)
     nodes = sum(len(graph.draft.part(graph.outputs)[0]) for graph in graphs)
     return line | {"nodes": nodes, "faults": found, "emulator_gaps": emulator.gaps(log)}
@@ -46,6 +46,7 @@ def main():
     parser.add_argument("--seeds", default="0:2000", metavar="FIRST:END")
     parser.add_argument("--gpus", nargs="*", choices=GPUS, help="On emulated GPUs, in turn.")
     parser.add_argument("--f16", action="store_true", help="Nearly all graphs, not a tenth.")
+    parser.add_argument("--large", action="store_true", help="Sizes up to 65, and more views.")
     parser.add_argument("--output", type=Path, default=Path("onnx_random.jsonl"))
     options = parser.parse_args()
     start, end = map(int, options.seeds.split(":"))
@@ -61,7 +62,9 @@ def main():
         }
         for first in range(start - start % TOGETHER, end, TOGETHER):
             if not (line := done.get(first)):
-                line = run(first, gpus, 1 if options.f16 else 0.1, folder)
+                line = run(
+                    first, gpus, folder, halves=1 if options.f16 else 0.1, large=options.large
+                )
                 with options.output.open("a") as output:
                     print(json.dumps(line), file=output)
             for seed, words in line["faults"].items():

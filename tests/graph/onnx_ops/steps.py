@@ -323,6 +323,19 @@ def cut(s, r, x, peer):
     )
 
 
+def view(s, r, x, peer):
+    """What IREE reads in place, where it can."""
+    rank = _rank(s, x)
+    axis = r.choice([-1, _axis(s, r, x)])
+    return r.choice(
+        [
+            s("Slice", x, [r.randint(0, 1)], [99], [axis], [r.choice([2, 3])]),
+            s("Slice", x, [1], [r.choice([2, -1, 99])], [axis]),
+            s("Transpose", x, perm=r.sample(range(rank), rank)),
+        ]
+    )
+
+
 def gather(s, r, x, peer):
     axis, least = _axis(s, r, x), _least(s, x)
     shape, depth = r.choice([(), (3,), (2, 2)]), r.randint(1, len(least))

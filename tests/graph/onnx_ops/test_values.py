@@ -199,6 +199,18 @@ def test_a_slice_with_a_step_can_be_gathered_from(batch):
     assert_close(built(model).load()(*s.feed.values()), run(model, s.feed))
 
 
+@pytest.mark.parametrize("batch", [70, "batch"])
+def test_a_running_sum_may_have_many_long_axes(batch):
+    s = Sketch()
+    x = s.input(70, 3, 65, 66)
+    whole = s("Cast", s("Mul", x, 9.0), to=7)
+    counts = s("Cast", s("CumSum", whole, np.int64(1), reverse=1), to=1)
+    model = s.model(s("CumSum", x, np.int64(1)), s("CumSum", x, np.int64(-1)), counts)
+    if batch != 70:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
+    assert_close(built(model).load()(*s.feed.values()), run(model, s.feed))
+
+
 def test_dynamic_sizes_repeat_and_reshape_and_a_misfit_fails():
     def arguments(*sizes):
         return {name: (normal(n, 3), name, "width") for name, n in zip("ab", sizes, strict=True)}

@@ -186,7 +186,8 @@ IREE: Forms = {
         Form(_WIDE, 2, ["keepdims", MAY_DROP_NAN], constant=[1], holds=_finds_extremes),
     ),
     "ReduceProd": Form(_WIDE, 2, ["keepdims"], constant=[1], holds=_multiplies_along),
-    "CumSum": Form(_WIDE, 2, constant=[1]),
+    # IREE keeps a tile of 64 along each other axis on the stack.
+    "CumSum": Form(_WIDE, 2, constant=[1], holds=lambda call: call.given[0].rank <= 3),
     "Softmax": Form(_F32, 1, ["axis"]),
     "TopK": Form(_WIDE, 2, ["axis", "largest"], constant=[1], outputs=2, holds=_has_a_list),
     "Range": Form(["i64"], 3, holds=_counts_from_zero),

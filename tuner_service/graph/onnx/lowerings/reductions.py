@@ -128,7 +128,10 @@ def running_sum(
         return out("Slice", y, [-1], [-LONGEST], [along], [-1]) if reverse else y
 
     x = out("Pad", turned(x), [1, -1], None, [along]) if exclusive else turned(x)
-    return turned(out("CumSum", x, along))
+    if x.rank <= 3:
+        return turned(out("CumSum", x, along))
+    rows = x.reshape([product(x.shape[:along]), x.shape[along], product(x.shape[along + 1 :])])
+    return turned(out("CumSum", rows, 1).reshape(x.shape))
 
 
 def top(
