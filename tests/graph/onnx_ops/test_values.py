@@ -211,6 +211,21 @@ def test_a_running_sum_may_have_many_long_axes(batch):
     assert_close(built(model).load()(*s.feed.values()), run(model, s.feed))
 
 
+@pytest.mark.parametrize("height", [400, "height"])
+def test_long_sums_keep_their_digits(height):
+    """Few distinct values round the same way again and again."""
+    s = Sketch(opset=21)
+    name, affine = s.input(2, 8, 400, 500), np.float32([[1] * 8, [0] * 8])
+    model = s.model(
+        s("GroupNormalization", name, *affine, num_groups=1), s("ReduceSum", name, [0, 2, 3])
+    )
+    if height != 400:
+        model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = height
+    exact = torch.tensor(x := np.abs(np.rint(2 * s.feed[name])) / np.float32(3)).double()
+    right = torch.nn.functional.group_norm(exact, 1), exact.sum((0, 2, 3), True)
+    assert_close(built(model).load()(x), [each.numpy() for each in right], 5e-6)
+
+
 def test_dynamic_sizes_repeat_and_reshape_and_a_misfit_fails():
     def arguments(*sizes):
         return {name: (normal(n, 3), name, "width") for name, n in zip("ab", sizes, strict=True)}

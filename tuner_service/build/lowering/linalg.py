@@ -16,11 +16,13 @@ from tuner_service.graph.graph import Value
 from tuner_service.problem import Operand, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
-from tuner_service.problem.sizes import maximum
+from tuner_service.problem.sizes import is_at_most, maximum
 
 from .trigonometry import wave
 from .weights import GraphWriter
 
+_LONGEST_SUM = 2**14
+"""A longer one loses digits, so it is made an axis at a time."""
 _SCALAR_OPS = {"abs": "math.absf", **{name: f"math.{name}" for name in ("sqrt", "exp", "erf")}}
 
 
@@ -299,6 +301,10 @@ def _average(out: GraphWriter, x: Tensor, axes: Sequence[int], dtype: str) -> Te
 
 
 def _total(out: GraphWriter, x: Tensor, axes: Sequence[int], dtype: str, divisor: int) -> Tensor:
+    *outer, last = [axis for axis in axes if x.shape[axis] != 1] or [0]
+    if outer and not is_at_most(prod(ops.pick(x.shape, axes)), _LONGEST_SUM):
+        x = _total(out, x, [last], "f32", 1)
+        return _total(out, x, axes, dtype, divisor)
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     loops = [*kept, *axes]
     sums = out.map(

@@ -147,12 +147,19 @@ def _reduce_row(out: OperationKernel, kind: str, width: int, read: Read) -> str:
     """The `add` or `maxnumf` of a row, as a scalar."""
     combine, initial = (out.add, 0) if kind == "add" else (out.larger, LOWEST)
 
-    def strips(start: Index, end: Index, lanes: int) -> str:
+    def chain(start: Index, end: Index, lanes: int) -> list[str]:
         first = [out.splat(initial, Type("f32", lanes))]
-        (total,) = out.fold(
-            (start, end), first, lambda at, t: [combine(read(at, lanes), *t)], lanes
-        )
-        return out.reduce(kind, total)
+        return out.fold((start, end), first, lambda at, t: [combine(read(at, lanes), *t)], lanes)
+
+    def strips(start: Index, end: Index, lanes: int) -> str:
+        most = _LONGEST_CHAIN * lanes
+        if kind != "add" or lanes < out.strip or is_at_most(width, most):
+            return out.reduce(kind, *chain(start, end, lanes))
+
+        def add_chain(at: Index, total: list[str]) -> list[str]:
+            return [out.add(*total, *chain(at, out.min(at + most, end), lanes))]
+
+        return out.reduce(kind, *out.fold((start, end), [out.zeros(lanes)], add_chain, most))
 
     totals = [strips(*loop) for loop in out.ladder(width, out.strip)]
     return reduce(partial(out.apply, f"arith.{'addf' if kind == 'add' else kind}"), totals)
