@@ -97,6 +97,28 @@ def test_attention_reads_its_one_projection_in_place(emulated, arch, device, pre
     assert not [name for name in kernels(log) if re.search("slice|memcpy", name)]
 
 
+@pytest.mark.parametrize("length", [1, 9])
+def test_padded_lines_of_any_batch_are_right_on_irees_code(emulated, length):
+    """IREE fuses the padding wrongly, or with a length of 1 leaves it in a dispatch of its own."""
+    emulated("gfx1100")
+    s = Sketch()
+    x = s.input(2, 8, length)
+    model = s.model(s.conv(x, 8), s.conv(x, 16, group=8), s("ReduceMean", x))
+    for axis, name in enumerate(["batch", "", "length" * (length > 1)]):
+        if name:
+            model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    (got,) = results(built(model, "hip://0").module, "net", [[s.feed[x]]], "hip://0")
+    assert_close(got, run(model, s.feed))
+
+
+def test_a_pad_in_a_dispatch_of_its_own_keeps_its_offset(emulated, monkeypatch):
+    emulated("gfx1100")
+    monkeypatch.setattr("tuner_service.build.applying.faults_of", lambda *_: {})
+    model = (s := Sketch()).model(s.conv(s.input(8, 3, 1), 6, group=3))
+    (got,) = results(built(model, "hip://0").module, "net", [[*s.feed.values()]], "hip://0")
+    assert_close(got, run(model, s.feed))
+
+
 def test_verify_says_what_a_precision_costs(emulated):
     emulated("sm_80")
     model, _ = network("convnext", 1)

@@ -3,12 +3,13 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner_service.compiler.deferred import DEFERRING, Deferred, Gaps
+from tuner_service.compiler.flags import FUSE_PADDING, value_of
 from tuner_service.compiler.invoke import CompileError, run_compiler
 from tuner_service.compiler.proof import ELIDED
 from tuner_service.errors import InputError
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 COMPILE_TIMEOUT_S = 6 * 3600
 _PASSES = "--iree-preprocessing-pass-pipeline"
 _HALF = "stream"
+_PLAIN_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
+"""Slower, but IREE's fast GPU reductions do not compile for some dynamic sizes."""
 _TRACING = "--iree-hal-dump-"
 
 
@@ -42,6 +45,8 @@ class Mlir:
                 [str(self.path.absolute()), *arguments], timeout_s=COMPILE_TIMEOUT_S
             )
         except CompileError as error:
+            if "failed to distribute" in str(error) and _PLAIN_REDUCTIONS not in arguments:
+                return self.compile([*arguments, _PLAIN_REDUCTIONS])
             traces = [each for each in arguments if each.startswith(_TRACING)]
             if traces and self.from_onnx and "loc(" not in str(error):
                 # With those, an error's place is a line of a trace and not a node.
@@ -57,13 +62,13 @@ class Mlir:
         """
         source, pools, flags = self, list[Gaps](), [*flags, *(DEFERRING if self.deferred else ())]
         resumed: list[str] = []
-        if self.planned:
-            from tuner_service.compiler.barriers import guard_later_results
-
-            flow = module.with_suffix(".mlirbc")
-            self.compile([*flags, "--compile-to=flow", "--emit-mlir-bytecode", f"-o={flow}"])
-            guard_later_results(flow)
-            source, resumed = replace(self, path=flow), ["--compile-from=flow"]
+        for phase, guards in self._guards(flags).items():
+            part = module.with_suffix(f".{phase}.mlirbc")
+            stop = f"--compile-to={phase}", "--emit-mlir-bytecode", f"-o={part}"
+            source.compile([*flags, *resumed, *stop])
+            for guard in guards:
+                guard(part)
+            source, resumed = replace(self, path=part), [f"--compile-from={phase}"]
         if keeping or self.deferred:
             half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
             source.compile([*whole, *resumed, f"--compile-to={_HALF}", f"-o={half}"])
@@ -81,6 +86,16 @@ class Mlir:
         # Its debug information names that folder, and on a GPU no flag strips that.
         folder = os.fsencode(module.parent)
         return built.replace(folder, b"_" * len(folder)), gaps
+
+    def _guards(self, flags: Sequence[str]) -> dict[str, list[Callable[[Path], None]]]:
+        """Against IREE's faults, by the phase that each rewrites."""
+        from tuner_service.compiler.barriers import guard_later_results
+        from tuner_service.compiler.padding import fence_dynamic_pads, rewrite_lone_pads
+
+        at_flow = [guard_later_results] * self.planned
+        if value_of(flags, FUSE_PADDING) in ("", "true", "1"):
+            return {"abi": [fence_dynamic_pads], "flow": [*at_flow, rewrite_lone_pads]}
+        return {"flow": at_flow} if at_flow else {}
 
     def write(self, module: Path, built: bytes, gaps: Gaps) -> None:
         with module.open("wb") as file:

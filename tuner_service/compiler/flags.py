@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from tuner_service.errors import InputError
 
+FUSE_PADDING = "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops"
 _SWITCH = "(=(true|false|0|1))?"
 ALLOWED = {
     "--iree-opt-level": "=O[0-3]",
@@ -22,7 +23,7 @@ ALLOWED = {
     "--iree-opt-strip-assertions": _SWITCH,
     "--iree-dispatch-creation-data-tiling": _SWITCH,
     "--iree-dispatch-creation-enable-aggressive-fusion": _SWITCH,
-    "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops": _SWITCH,
+    FUSE_PADDING: _SWITCH,
     "--iree-dispatch-creation-enable-split-reduction": _SWITCH,
     "--iree-llvmcpu-enable-ukernels": r"=[a-z0-9_,]{1,100}",
     "--iree-llvmcpu-stack-allocation-limit": r"=\d{1,9}",

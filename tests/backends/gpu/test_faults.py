@@ -17,6 +17,7 @@ from tuner_service.records import DEFAULT
 
 SMALL = {"in_channels": 16, "out_channels": 32, "input_size": [4, 16]}
 POINTWISE = {"kernel_size": 1, "padding": 0}
+LINE_OF_ONE = {"dtype": "f32", "input_size": [1, 1], "kernel_size": [1, 3], "padding": [0, 1]}
 DILATED = {"batch": 1, "in_channels": 1, "kernel_size": [2, 8], "dilation": 2, "padding": 0}
 
 
@@ -43,6 +44,12 @@ def fault(problem, arch):
         (
             "sm_80",
             NCHW | {"kernel_size": 1, "groups": 16, "out_channels": 16},
+            "rewritten",
+            faults.STRANDED_PADDING,
+        ),
+        (
+            "gfx1100",
+            LINE_OF_ONE | {"groups": 3, "in_channels": 3, "out_channels": 6},
             "rewritten",
             faults.STRANDED_PADDING,
         ),

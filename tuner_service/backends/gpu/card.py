@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tuner_service.compiler.flags import ALLOWED, overridden, value_of
+from tuner_service.compiler.flags import FUSE_PADDING, ALLOWED, overridden, value_of
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.problem import Direction
 from tuner_service.records import Backend, Target
@@ -16,7 +16,7 @@ USUAL_UNITS = 48
 TURBINE_FLAGS = (
     "--iree-opt-level=O3",
     "--iree-dispatch-creation-enable-split-reduction",
-    "--iree-dispatch-creation-enable-fuse-padding-into-linalg-consumer-ops",
+    FUSE_PADDING,
 )
 DGRAD_FLAG = (
     "--iree-preprocessing-pass-pipeline="

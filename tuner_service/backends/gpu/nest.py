@@ -113,7 +113,8 @@ def strands_padding(root: Root) -> bool:
     """IREE keeps a padding for the op that reads it, but fuses it only into one with a window."""
     nest = Nest.of(root)
     sliced = any(axis[0] in nest.scaled for axis in nest.x)
-    return root.is_padded and not (nest.windows or sliced or root.splits_groups)
+    reshaped = root.splits_groups and root.inputs > 1
+    return root.is_padded and not (nest.windows or sliced or reshaped)
 
 
 def preprocessed(root: Root, target: Target) -> Root:
