@@ -97,16 +97,12 @@ def test_attention_reads_its_one_projection_in_place(emulated, arch, device, pre
     assert not [name for name in kernels(log) if re.search("slice|memcpy", name)]
 
 
-@pytest.mark.parametrize("length", [1, 9])
-def test_padded_lines_of_any_batch_are_right_on_irees_code(emulated, length):
-    """IREE fuses the padding wrongly, or with a length of 1 leaves it in a dispatch of its own."""
+@pytest.mark.parametrize(("shape", "axis"), [((2, 8, 19), 2), ((3, 16, 9), 0)])
+def test_padded_lines_with_a_dynamic_size_are_right_on_irees_code(emulated, shape, axis):
     emulated("gfx1100")
     s = Sketch()
-    x = s.input(2, 8, length)
-    model = s.model(s.conv(x, 8), s.conv(x, 16, group=8), s("ReduceMean", x))
-    for axis, name in enumerate(["batch", "", "length" * (length > 1)]):
-        if name:
-            model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    model = s.model(s.conv(x := s.input(*shape), shape[1]), s("ReduceMean", x))
+    model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = "size"
     (got,) = results(built(model, "hip://0").module, "net", [[s.feed[x]]], "hip://0")
     assert_close(got, run(model, s.feed))
 

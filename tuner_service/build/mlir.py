@@ -92,7 +92,7 @@ class Mlir:
         from tuner_service.compiler.barriers import guard_later_results
         from tuner_service.compiler.padding import fence_dynamic_pads, rewrite_lone_pads
 
-        at_flow = [guard_later_results] * self.planned
+        at_flow: list[Callable[[Path], None]] = [guard_later_results] * self.planned
         if value_of(flags, FUSE_PADDING) in ("", "true", "1"):
             return {"abi": [fence_dynamic_pads], "flow": [*at_flow, rewrite_lone_pads]}
         return {"flow": at_flow} if at_flow else {}

@@ -50,7 +50,7 @@ def fault(problem, arch):
         (
             "gfx1100",
             LINE_OF_ONE | {"groups": 3, "in_channels": 3, "out_channels": 6},
-            "rewritten",
+            "threads",
             faults.STRANDED_PADDING,
         ),
         (

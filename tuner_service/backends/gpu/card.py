@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from tuner_service.compiler.flags import FUSE_PADDING, ALLOWED, overridden, value_of
+from tuner_service.compiler.flags import ALLOWED, FUSE_PADDING, overridden, value_of
 from tuner_service.compiler.invoke import compiler_version
 from tuner_service.problem import Direction
 from tuner_service.records import Backend, Target
