@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from tuner_service.connection.local import LocalSite
 
 _MOST_VARIANTS, _MOST_SHARE, _LAYER_S = 7, 0.4, 1.5
-_SUBGRAPH_S, _RACE_S, _TIMEOUT_S = 5.0, 0.4, 600
-"""What one usually takes in all, the least length of a race, and the most of any step."""
+_RACE_S, _TIMEOUT_S, _SLACK = 0.4, 600, 1.3
 
 
 @dataclass(frozen=True)
@@ -42,19 +41,16 @@ class Racing:
     def share_s(self, budget_s: float, layers: int) -> float:
         """What to keep of a total budget. A first winner for each layer goes before that."""
         spare_s = max(budget_s - _LAYER_S * layers, 0)
-        return min(_SUBGRAPH_S * len(self._wanted(())), _MOST_SHARE * spare_s)
+        return min(_SLACK * sum(map(_usual_s, self._wanted(()))), _MOST_SHARE * spare_s)
 
     def run(self, deadline: float, renewed: Container[str]) -> None:
-        """The heaviest first, until `time.monotonic` nears the deadline."""
+        """The heaviest first, as far as they fit ahead of a deadline on `time.monotonic`."""
         site, device, listener = self.site, self.site.device.found, self.site.listener
         if not (wanted := self._wanted(renewed)):
             return
-        done, started = list[Choice](), time.monotonic()
+        done: list[Choice] = []
         with claim([device], lambda: None) as scratch, closing(Child(device.environment)) as child:
-            for count, subgraph in enumerate(wanted):
-                each_s = (time.monotonic() - started) / count if count else _SUBGRAPH_S / 2
-                if time.monotonic() + each_s > deadline:
-                    break
+            for subgraph in (x for x in wanted if time.monotonic() + _usual_s(x) < deadline):
                 try:
                     done.append(_Race(self, subgraph, child, scratch).choice())
                 except TunerError as error:
@@ -129,8 +125,15 @@ class _Race:
         )
 
 
+def _usual_s(subgraph: Subgraph) -> float:
+    """Its compiles, and the calls of its races."""
+    return 5 + subgraph.work / 3e9
+
+
 def _summary(done: Sequence[Choice], wanted: int) -> str:
     gains = sorted(each.speedup for each in done if each.knobs)
     span = " to ".join(dict.fromkeys(f"{gain:.2f}x" for gain in gains[:1] + gains[-1:]))
-    won = f"; {len(gains)} gained, by {span}" if gains else "; none beat its prediction"
+    won = (
+        f"; {len(gains)} gained, by {span}" if gains else "; none beat its prediction" * bool(done)
+    )
     return f"Fusions and ops between layers: {len(done)} of {wanted} raced{won}."
