@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tuner_service.compiler.deferred import DEFERRING, Deferred, Gaps
 from tuner_service.compiler.flags import FUSE_PADDING, value_of
@@ -23,6 +23,8 @@ _HALF = "stream"
 _PLAIN_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
 """Slower, but IREE's fast GPU reductions do not compile for some dynamic sizes."""
 _TRACING = "--iree-hal-dump-"
+_Guard = Callable[[Any], bool]
+"""Edits a parsed module, and says whether it changed anything."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,7 @@ class Mlir:
             part = module.with_suffix(f".{phase}.mlirbc")
             stop = f"--compile-to={phase}", "--emit-mlir-bytecode", f"-o={part}"
             source.compile([*flags, *resumed, *stop])
-            for guard in guards:
-                guard(part)
+            _rewrite(part, guards)
             source, resumed = replace(self, path=part), [f"--compile-from={phase}"]
         if keeping or self.deferred:
             half, whole = module.with_suffix(".mlir"), [f for f in flags if f not in ELIDED]
@@ -87,12 +88,12 @@ class Mlir:
         folder = os.fsencode(module.parent)
         return built.replace(folder, b"_" * len(folder)), gaps
 
-    def _guards(self, flags: Sequence[str]) -> dict[str, list[Callable[[Path], None]]]:
+    def _guards(self, flags: Sequence[str]) -> dict[str, list[_Guard]]:
         """Against IREE's faults, by the phase that each rewrites."""
         from tuner_service.compiler.barriers import guard_later_results
         from tuner_service.compiler.padding import fence_dynamic_pads, rewrite_lone_pads
 
-        at_flow: list[Callable[[Path], None]] = [guard_later_results] * self.planned
+        at_flow: list[_Guard] = [guard_later_results] * self.planned
         if value_of(flags, FUSE_PADDING) in ("", "true", "1"):
             return {"abi": [fence_dynamic_pads], "flow": [*at_flow, rewrite_lone_pads]}
         return {"flow": at_flow} if at_flow else {}
@@ -123,6 +124,16 @@ class Mlir:
         path = Path(tempfile.mkdtemp(dir=self.scratch), "abi.mlirbc")
         self.compile([*flags, "--compile-to=abi", "--emit-mlir-bytecode", f"-o={path}"])
         return path
+
+
+def _rewrite(path: Path, guards: Sequence[_Guard]) -> None:
+    from tuner_service.compiler.reading import parse
+
+    module = parse(path.read_bytes())
+    changed = [guard(module) for guard in guards]
+    if any(changed):
+        with path.open("wb") as file:
+            module.operation.write_bytecode(file)
 
 
 def _of_a_node(error: str) -> str:

@@ -4,16 +4,15 @@ Its `PropagateCloneableOps` replaces a copy of any result of a dispatch that rea
 that dispatch's first result. Constants that are computed at load are stored by such a copy.
 """
 
-from pathlib import Path
+from typing import Any
 
 from iree.compiler import ir
 
-from .reading import parse, walk
+from .reading import walk
 
 
-def guard_later_results(path: Path) -> None:
-    """Rewrites a module's bytecode at the phase `flow`."""
-    module = parse(path.read_bytes())
+def guard_later_results(module: Any) -> bool:
+    """At the phase `flow`."""
     callers = (op.operation for op in module.body if not op.operation.name.endswith(".executable"))
     exposed = [
         result
@@ -25,6 +24,4 @@ def guard_later_results(path: Path) -> None:
         with module.context, ir.InsertionPoint.after(result.owner), result.owner.location:
             barrier = ir.Operation.create("util.optimization_barrier", [result.type], [result])
             result.replace_all_uses_except(barrier.result, barrier)
-    if exposed:
-        with path.open("wb") as file:
-            module.operation.write_bytecode(file)
+    return bool(exposed)

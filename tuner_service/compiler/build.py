@@ -57,7 +57,7 @@ def build(
             source = _up_to_codegen(source, target.flags)
             arguments.append(f"--compile-from={_CACHED_PHASE}")
         run = partial(run_compiler, folder=folder, timeout_s=timeout_s, cancelled=cancelled)
-        # The dumps' paths would move a CPU's loops, and with that the default's time by up to half.
+        # The dumps' paths would move a CPU's loops, and so change the default's time.
         dumps = proof.flags(Path("configs")) if candidate.entries or not target.threads else []
         run([*arguments, *dumps, _OUTPUT], source=source)
         entries = list(applying(candidate.entries, anchored=True))

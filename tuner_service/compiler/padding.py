@@ -1,20 +1,18 @@
 """Works around two faults of IREE's GPU code for a `tensor.pad` that it was told to fuse."""
 
-from pathlib import Path
 from typing import Any
 
 from iree.compiler import ir
 
 from .emit.tensors import Tensor, TensorWriter
-from .reading import attribute, parse, walk
+from .reading import attribute, walk
 
 
-def fence_dynamic_pads(path: Path) -> None:
-    """Rewrites a module's bytecode at the phase `abi`, so that they become a fill and a copy.
+def fence_dynamic_pads(module: Any) -> bool:
+    """At the phase `abi`, so that they become a fill and a copy.
 
     Fused into a 1-D convolution of a batch they are wrong, and no spec reaches dynamic sizes.
     """
-    module = parse(path.read_bytes())
     pads = [op for op in _pads(module) if not op.result.type.has_static_shape]
     for op in pads:
         with module.context, ir.InsertionPoint.after(op), op.location:
@@ -25,12 +23,11 @@ def fence_dynamic_pads(path: Path) -> None:
             barrier = "iree_tensor_ext.compute_barrier.end"
             fence = _made(barrier, op.result.type, op.result, *(each.result for each in sizes))
             op.result.replace_all_uses_except(fence.result, [fence, *sizes])
-    _store(module, path, pads)
+    return bool(pads)
 
 
-def rewrite_lone_pads(path: Path) -> None:
+def rewrite_lone_pads(module: Any) -> bool:
     """At the phase `flow`. A pad that ended up in a dispatch of its own loses its offset."""
-    module = parse(path.read_bytes())
     pads = [
         op
         for op in _pads(module)
@@ -49,7 +46,7 @@ def rewrite_lone_pads(path: Path) -> None:
         op.result.replace_all_uses_with(end.operands[0])
         end.erase()  # Or it would stay among the uses of what was moved.
         op.erase()
-    _store(module, path, pads)
+    return bool(pads)
 
 
 def _as_a_gather(pad: Any) -> str:
@@ -78,9 +75,3 @@ def _pads(module: Any) -> list[Any]:
 
 def _made(name: str, kind: Any, *operands: Any, **attributes: Any) -> Any:
     return ir.Operation.create(name, [kind], operands, attributes)
-
-
-def _store(module: Any, path: Path, changed: list[Any]) -> None:
-    if changed:
-        with path.open("wb") as file:
-            module.operation.write_bytecode(file)

@@ -55,8 +55,7 @@ def write_files(
         with stored.open("rb") as file:
             graph, out = pickle.load(file), ModuleWriter(target, kernels, deferred)
         out.model(graph)
-        with mlir.open("wb") as file:
-            out.module(ir.Context()).operation.write_bytecode(file)
+        out.save(mlir)
         refitted |= out.calls.refitted
     return refitted, deferred
 
@@ -86,6 +85,10 @@ class ModuleWriter(GraphWriter):
         with self.region(f"{head} {_ONNX * is_onnx}"):
             self._body(graph, given)
         (self._onnx_entry if is_onnx else partial(write_entries, self))(graph, symbol)
+
+    def save(self, path: Path) -> None:
+        with path.open("wb") as file:
+            self.module(ir.Context()).operation.write_bytecode(file)
 
     def module(self, context: Any) -> Any:
         """The weights go in as they lie in memory, and never as text."""

@@ -7,7 +7,6 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
-from iree.compiler import ir
 
 from tuner_service.compiler.deferred import Deferred
 from tuner_service.graph.graph import Node
@@ -79,8 +78,7 @@ def _written(
     path = Path(tempfile.mkdtemp(dir=scratch), "subgraph.mlirbc")
     out = ModuleWriter(target, kernels, deferred := Deferred(path.with_name("weights")))
     out.model(unpickled(subgraph)[0])
-    with path.open("wb") as file:
-        out.module(ir.Context()).operation.write_bytecode(file)
+    out.save(path)
     return out.text, Mlir(Path(subgraph.name), path, scratch, planned=True, deferred=deferred)
 
 
