@@ -24,7 +24,7 @@ from tuner_service.importers import read_file
 from tuner_service.runtime.cases import make_case
 from tuner_service.runtime.machine import Machine
 
-LIMIT = 0.15
+LIMIT, TURN_S = 0.15, 0.05
 
 
 def tune(home: Path, conv, uri: str, budget_s: float, *more: str) -> dict:
@@ -40,7 +40,11 @@ def off_by(machine: Machine, conv, result: dict, seconds: float) -> float:
     samples, end = ([], []), time.monotonic() + seconds
     while time.monotonic() < end or len(samples[0]) < 10:
         for each, taken in zip(timers, samples, strict=True):
-            taken.append(each(max(int(0.002 / each(1)), 1)))
+            # A turn outlasts the first calls, which find the other's data in the caches.
+            turn_ends = time.monotonic() + TURN_S
+            taken.append(each(1))
+            while time.monotonic() < turn_ends:
+                taken.append(each(1))
     default_s, tuned_s = (np.quantile(taken, 0.1) for taken in samples)
     return result["speedup"] / (default_s / tuned_s) - 1
 

@@ -7,10 +7,16 @@ from itertools import count
 import numpy as np
 import pytest
 
+from tests.support import conv
+from tuner_service.backends.devices import attach
+from tuner_service.records import DEFAULT
 from tuner_service.runtime import caches
+from tuner_service.runtime.bench import Bench
 from tuner_service.runtime.estimate import Series, beats, is_settled
+from tuner_service.runtime.machine import Machine
 from tuner_service.runtime.stopwatch import Sample, on_the_wall, on_this_thread
 from tuner_service.runtime.timing import Contestant, Ration, Trials, race
+from tuner_service.tuning.toolchain import Compiler
 
 
 def series(*seconds, disturbed=False):
@@ -65,6 +71,34 @@ def test_a_race_takes_turns():
     results = race([steady(0.1, log=log), steady(0.2, log=log)], least_s=0)
     assert "".join("ab"[seconds > 0.1] for seconds, _ in log) == "ab" + ("ab" + "ba") * 3
     assert [each.timing().median_us for each in results] == pytest.approx([1e5, 2e5])
+
+
+def test_a_race_outlasts_the_calls_that_find_a_rivals_data_in_the_caches():
+    since_rival = [0]
+
+    def warming(calls):
+        since_rival[0] += calls
+        return Sample(0.003 if since_rival[0] > 4 else 0.004)
+
+    def rival(_):
+        since_rival[0] = 0
+        return Sample(0.2)
+
+    assert race([Contestant(rival), Contestant(warming)], 0)[1].seconds == 0.003
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_a_race_allocates_the_result_where_a_users_build_does(tmp_path, monkeypatch, is_planned):
+    def allocate(machine, size, real=Machine.allocate):
+        sizes.append(size)
+        return real(machine, size)
+
+    monkeypatch.setattr(Machine, "allocate", allocate)
+    sizes, problem = [], conv(constant_filter=is_planned)
+    module = Compiler(problem, attach("local-sync").target).build(DEFAULT, repeat=1)
+    (bench := Bench("local-sync", None, tmp_path)).prepare(problem, real=False)
+    bench.race(problem, [module], 0, 0, None)
+    assert set(sizes) == (set() if is_planned else {problem.operands[2].bytes})
 
 
 def test_a_race_goes_on_until_it_is_decided():

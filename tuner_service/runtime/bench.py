@@ -72,7 +72,10 @@ class Bench:
         """The first is the baseline."""
         data = self._integers(conv)
         result = self._machine.upload(data.case.poison, conv.output_dtype)
-        return race([self._contestant(m, data, result) for m in modules], least_s, most_s, ration)
+        # Only a planned layer writes into memory that is kept. On a GPU a pool hides the cost.
+        allocates = self._machine.is_host and not conv.constant_filter
+        enter = self._allocating if allocates else self._contestant
+        return race([enter(each, data, result) for each in modules], least_s, most_s, ration)
 
     def verify(self, conv: Conv, module: Module) -> float | str:
         """Its largest error on real-valued data, or what is wrong there or on outliers."""
@@ -92,6 +95,12 @@ class Bench:
             return Contestant(sampler, module.repeat)
         twin = self._bound(module, data, result).sample
         return Contestant(with_cold_filter(sampler, twin), cold=True)
+
+    def _allocating(self, module: Module, data: _Data, result: Any) -> Contestant:
+        """A user's build allocates and clears its result, which a fast kernel feels most."""
+        program, size = self._bound(module, data, result), result.byte_length
+        sampler = program.with_new(lambda: [*data.arguments, self._machine.allocate(size)])
+        return Contestant(sampler, module.repeat)
 
     def _bound(self, module: Module, data: _Data, result: Any) -> Program:
         types, values = data.conv.arguments, data.case.arguments

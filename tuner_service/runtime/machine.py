@@ -69,6 +69,11 @@ class Machine:
         array = encode(values, dtype)
         return _signed(self._copied(array), array.dtype) if dtype == "u8" else self._copied(array)
 
+    def allocate(self, size: int) -> Any:
+        """As a module does for its result."""
+        kinds = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
+        return self._device.allocator.allocate_buffer(*kinds, size)
+
     def download(self, view: Any) -> Array:
         if view.element_type not in _DTYPE_OF:
             raise InputError(f"only results of {', '.join(_ELEMENTS)} can be read back")
@@ -110,11 +115,7 @@ class Machine:
         """As an argument. One that is not aligned as IREE's kernels assume is copied there."""
         buffer = tensor.view.get_buffer()
         if not is_aligned(tensor):
-            kinds = int(rt.MemoryType.DEVICE_LOCAL), int(rt.BufferUsage.DEFAULT)
-            source, buffer = (
-                buffer,
-                self._device.allocator.allocate_buffer(*kinds, len(tensor.memory)),
-            )
+            source, buffer = buffer, self.allocate(len(tensor.memory))
             self.copy(source, buffer)
         return rt.HalBufferView(buffer, tensor.shape, _ELEMENT_OF[tensor.dtype])
 
@@ -193,6 +194,16 @@ class Program:
 
     def sample(self, calls: int) -> Sample:
         return self._stopwatch(self._invoke)(calls)
+
+    def with_new(self, arguments: Callable[[], list[Any]]) -> Sampler:
+        """Each call makes its arguments and drops them, and that is timed too."""
+
+        def call() -> None:
+            self.bind(arguments())
+            self._invoke()
+            self.bind([])
+
+        return self._stopwatch(call)
 
     def _invoke(self) -> None:
         self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))

@@ -17,6 +17,7 @@ _TRIAL_SAMPLES = 9
 _SLOW_HOST, _SLOWEST_HOST = 1.05, 3
 _SHORT_RACE_S = 1
 _MIN_ROUNDS = 2 * PARTS
+_TURN_SAMPLES, _TURN_S = 6, 0.03
 
 
 @dataclass
@@ -37,7 +38,17 @@ class Contestant:
     def sample(self) -> Sample:
         if self.call_s < _LONG_CALL_S and not self.cold:
             self.call()  # Another contestant's data is in the caches.
-        return self.call(max(1, min(int(SAMPLE_S / max(self.call_s, 1e-9)), 1000)))
+        return self.call(self._calls)
+
+    def turn(self) -> list[Sample]:
+        """In a race. The outer caches take several calls to fill with its own data again."""
+        first = self.sample()
+        count = 1 if self.cold else min(_TURN_SAMPLES, int(_TURN_S / max(self.call_s, SAMPLE_S)))
+        return [first, *(self.call(self._calls) for _ in range(1, count))]
+
+    @property
+    def _calls(self) -> int:
+        return max(1, min(int(SAMPLE_S / max(self.call_s, 1e-9)), 1000))
 
 
 @dataclass(frozen=True)
@@ -116,7 +127,7 @@ def race(
                 if turn % 2 and ration.wants_call(results[0]):
                     results[0].samples.append(field[0].call())
             elif turn >= _MIN_ROUNDS or not _is_costly_loser(results[i], results):
-                results[i].samples.append(field[i].sample())
+                results[i].samples += field[i].turn()
         turn, elapsed_s = turn + 1, time.monotonic() - started
         if turn >= _MIN_ROUNDS and elapsed_s >= next_look_s:
             fastest = min(results[1:] or results, key=lambda series: series.seconds)
