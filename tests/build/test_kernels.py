@@ -52,11 +52,13 @@ def test_attention_stages_heads_of_any_length(tmp_path, monkeypatch, threads):
         assert_close(list(map(device.download, program.call())), run(model, {"x0": x}))
 
 
-def test_one_thread_keeps_its_temporary_memory_between_calls(tmp_path, monkeypatch):
+@pytest.mark.thorough(keep=1)
+@pytest.mark.parametrize("uri", ["local-sync", "local-task"])
+def test_a_model_keeps_its_temporary_memory_between_calls(tmp_path, monkeypatch, uri):
     s, left = Sketch(), freed_in_calls(monkeypatch)
     model = s.model(s("GlobalAveragePool", s("Relu", s.conv(s.input(1, 3, 64, 64), 16, 1))))
     onnx.save(model, path := tmp_path / "m.onnx")
-    built = compile_model(path, device="local-sync", accept="predicted")
+    built = compile_model(path, device=uri, accept="predicted")
     assert (left, built.warnings, built.layers[0].status) == ([0], [], "unmeasured")
     for device in map(machine, ("local-sync", "local-task")):
         program, arguments, results = (

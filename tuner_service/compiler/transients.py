@@ -1,6 +1,7 @@
 """Keeps a model's intermediate tensors in one buffer from call to call.
 
-`local-sync` has no pool, and the CUDA driver's keeps nothing: each call would allocate that memory.
+Otherwise each call would allocate that memory: `local-sync` has no pool, `local-task`'s takes no
+large buffer, and the CUDA driver's keeps nothing.
 """
 
 from pathlib import Path

@@ -61,6 +61,6 @@ CPU = BackEnd(
     operation=_operation,
     operation_points=_operation_points,
     takes_any_size=lambda target: True,
-    pools_memory=lambda target: target.threads != 1,
+    pools_memory=lambda target: False,
     on_device=on_device,
 )
