@@ -1,6 +1,7 @@
 """Whole models on the CPU against ONNX Runtime, and what a second build reuses."""
 
 import random
+import re
 
 import numpy as np
 import onnx
@@ -84,6 +85,30 @@ def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(seed, monkeypatch):
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     given = np.random.default_rng(seed).standard_normal(shape, np.float32)
     assert b"bands_12_" in check(model, [given], ("local-sync", "local-task")[seed // 2 % 2])
+
+
+@pytest.mark.thorough(keep=3)
+@pytest.mark.parametrize("seed", range(16))
+def test_thin_layers_run_in_bands(seed, monkeypatch):
+    monkeypatch.setattr(host, "cache_sizes", lambda: (2**12, 2**17))
+    rng, s, rank = random.Random(seed), Sketch(seed), 1 + (seed % 4 > 0)
+    sizes = (
+        [rng.randint(230, 260), rng.randint(61, 70)] if rank == 2 else [rng.randint(16_000, 17_000)]
+    )
+    y = s.conv(x := s.input(1 + seed % 3 // 2, 3, *sizes), rng.choice([16, 17, 24]))
+    taps, dilation = rng.choice([(3, 1), (3, 1), (5, 1), (3, 2)] if rank == 2 else [(7, 3), (5, 1)])
+    pads = [rng.choice([0, taps // 2 * dilation, 5])] * 2 * rank
+    y = s.conv(s("Relu", y), 16, taps, dilations=[dilation] * rank, pads=pads)
+    if seed % 5 == 3:
+        y = s("ConvTranspose", y, s.random(16, 4, *[4] * rank), strides=[2] * rank)
+    else:
+        y = s.conv(
+            s("Tanh", y), rng.choice([3, 16]), rng.choice([1, 3]), strides=[1 + seed % 2] * rank
+        )
+    given = [np.random.default_rng(seed).standard_normal(s.shape(x), np.float32) for _ in "ab"]
+    given[1][0, 0, 100] *= 300  # For Winograd's repair.
+    module = check(s.model(y), given, ("local-sync", "local-task")[seed // 2 % 2])
+    assert re.search(rb"_bands_3_\d+_16_\d", module)
 
 
 @pytest.mark.thorough(keep=4)

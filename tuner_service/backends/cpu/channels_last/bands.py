@@ -1,158 +1,151 @@
-"""A depthwise layer and the 1x1s around it in one dispatch, a band of rows at a time.
+"""A chain of layers in one dispatch, a band at a time. Each keeps the kernel that it has alone.
 
-What passes between them stays in the cache. Each thread takes a run of bands, and keeps the rows
-that two of them share.
+What passes between two of them lies in a window that slides along it, and so stays in the cache.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import islice, pairwise
-from math import log2
+from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate, islice
+from math import log2, prod
 from typing import Any
 
+import numpy as np
+
 from tuner_service.codegen.calls import NodeFamily, Point, function_of
+from tuner_service.codegen.family import owner
 from tuner_service.codegen.table import Domains
 from tuner_service.compiler.emit.tensors import Tensor
 from tuner_service.graph.graph import Node
 from tuner_service.graph.ops import Banded
 from tuner_service.problem import Conv
+from tuner_service.records import Pins
 
-from ..builder import Dispatches, Index, Pointer
+from ..builder import Dispatches, Pointer
 from ..host import Cpu
-from ..microkernel import LINE
-from .depthwise import Depthwise
 from .direct import Direct
-from .families import PIPELINE
+from .families import FAMILIES, PIPELINE, LayerKernel
 from .floats import FloatKernel, FloatLayer
-from .geometry import Geometry, geometry_of
+from .geometry import geometry_of
+from .schedule import Schedule, schedule
+from .tasks import footprints
+from .winograd import Winograd
 
 _CACHE_SHARE = 0.4
-_LEAST_ROWS = 7
-"""For each thread. With fewer, too many are computed by two."""
-
-
-@dataclass
-class _Stage:
-    layer: FloatLayer
-    point: Any
-    arguments: list[Tensor]
-    result: Tensor
-    w: Pointer | None = None
+_DENSE_CACHES = 6
+"""Dense layers prefetch as they multiply, so bands gain only on so many times the L2 cache."""
+_MOST_WORK = 1.12
+"""The busiest thread's, against an even share. Neighbours both compute their common edge."""
+_MOST_ARGUMENTS = 20
+"""With the filters' other forms, they fit a dispatch's bindings."""
+_LEAST_TILES, _LEAST_ROWS = 4, 3
+"""Of a direct kernel's task. A staged one copies the rows around its own again."""
 
 
 class Bands(NodeFamily[Banded, str]):
-    """A `band` is so many rows, and `workgroups` count for each thread."""
+    """A `band` is so many KiB of the tensors between. `workgroups` count for each thread."""
 
     kinds, dtypes, takes_rows = Banded, ("f32",), False
 
     def __init__(self, node: Node, cpu: Cpu) -> None:
         super().__init__(node)
         self.cpu, self._convs = cpu, [layer.conv for layer in self.operation.layers]
-        pairs = zip(self._convs, self.operation.knobs, strict=True)
-        self._stages = [each for conv, x in pairs if (each := _point_of(conv, cpu, dict(x)))]
-        self._places = [i for i, (_, x) in enumerate(self._stages) if isinstance(x, Depthwise)]
-        passed = [(one.operands[2], other.operands[0]) for one, other in pairwise(self._convs)]
-        self._passed = max(y.bytes for y, _ in passed) * all(y.shape == x.shape for y, x in passed)
-        rows = min((layer.geometry.down.size for layer, _ in self._stages), default=0)
-        # Each row reads all the filters again.
+        self._passed = [conv.operands[2].bytes for conv in self._convs[:-1]]
+        self._fitting = max(int(_CACHE_SHARE * cpu.l2) // 1024, 1)
+        is_dense = all(conv.groups == 1 for conv in self._convs)
+        is_large = max(self._passed) >= cpu.l2 * (_DENSE_CACHES if is_dense else 1)
+        # Each band reads all the filters again.
         fits = sum(conv.operands[1].bytes for conv in self._convs) <= cpu.l2 / 2
-        self.is_predicted = self._passed >= cpu.l2 and fits and rows >= _LEAST_ROWS * cpu.threads
+        self.is_predicted = is_large and fits and self.applies() and self._work() <= _MOST_WORK
 
     def applies(self) -> bool:
-        has_tiles = len(self._stages) == len(self._convs) and len(self._places) == 1
-        return has_tiles and self._passed >= self.cpu.l2 / 2
+        if max(self._passed) < self.cpu.l2 / 2 or len(self.op.inputs) > _MOST_ARGUMENTS:
+            return False
+        return len(self._stages) == len(self._convs)
 
-    @property
-    def _shape(self) -> Geometry:
-        return self._stages[self._places[0]][0].geometry
+    def _work(self) -> float:
+        plan, flops = self._schedule(self._fitting, 1), [conv.flops for conv in self._convs]
+        shares = (plan.end - plan.first).sum(1) / [prod(x.tasks) for _, x in self._stages]
+        return float((shares @ flops).max() * self.cpu.threads / sum(flops))
 
-    @property
-    def _rows(self) -> tuple[int, int]:
-        """The elements of a row that is kept, ahead of the depthwise layer and behind it."""
-        (place,), shape = self._places, self._shape
-        return shape.x.row * (place > 0), shape.y.row * (place + 1 < len(self._stages))
+    @cached_property
+    def _stages(self) -> list[tuple[FloatLayer, LayerKernel]]:
+        pairs, last = zip(self._convs, self.operation.knobs, strict=True), len(self._passed)
+        stages = (
+            _stage(conv, self.cpu, dict(knobs), (i > 0, i < last))
+            for i, (conv, knobs) in enumerate(pairs)
+        )
+        return list(filter(None, stages))
 
-    @property
-    def _fitting(self) -> int:
-        (wide, narrow), down = self._rows, self._shape.down
-        room = _CACHE_SHARE * self.cpu.l2 / 4 - (down.span(1) - down.stride) * wide
-        return max(int(room // (down.stride * wide + narrow)), 1)
+    def _schedule(self, band: int, workgroups: int) -> Schedule:
+        layers = [footprints(layer.geometry, kernel.tiling) for layer, kernel in self._stages]
+        tasks = len(layers[-1][0].start)
+        parts = min(self.cpu.workgroups(workgroups), tasks)
+        bands = min(-(-sum(self._passed) // (1024 * band * parts)), tasks // parts)
+        return schedule(layers, parts, bands)
 
     def domains(self) -> Domains:
         bands = {self._fitting, -(-self._fitting // 2), 2 * self._fitting}
         return {"band": sorted(bands), "workgroups": [1, 2] if self.cpu.threads > 1 else [1]}
 
     def cost(self, point: Point) -> float:
-        """Each workgroup computes the rows at its edges again."""
         return 1 + abs(log2(point["band"] / self._fitting)) / 10 + point["workgroups"] / 10
 
     def emit(self, point: Point) -> str:
         host, channels = Dispatches(self.cpu), "_".join(str(x.out_channels) for x in self._convs)
         with function_of(host, self.op) as ((x, *rest), result):
             others = iter(rest)
-            stages = [
-                _Stage(layer, tile, [x, *islice(others, len(layer.conv.arguments) - 1)], result)
-                for layer, tile in self._stages
-            ]
-            out = FloatKernel(host, stages[0].layer, stages[0].arguments, result)
-            _write(out, stages, self._places[0], *self._rows, **point)
+            arguments = [[x, *islice(others, len(conv.arguments) - 1)] for conv in self._convs]
+            out = FloatKernel(host, self._stages[0][0], arguments[0], result)
+            self._write(out, arguments, result, self._schedule(**point))
             host.give(out.dispatch(f"bands_{self._convs[0].in_channels}_{channels}"))
         return host.definitions
 
+    def _write(
+        self, out: FloatKernel, arguments: list[list[Tensor]], result: Tensor, plan: Schedule
+    ) -> None:
+        table, (parts, bands, _) = np.concatenate(plan[:-1], -1), plan.first.shape
+        constant = f"arith.constant dense<{table.ravel().tolist()}> :"
+        entries = out.input(out.host.tensor(constant, [table.size], "i32"))
+        *starts, shared = [0, *accumulate(plan.windows)]
+        part = out.launch(parts)
+        scratch = out.scratch(shared + max(x.scratch_size for _, x in self._stages), "f32")
+        with out.loop(part * bands, (part + 1) * bands) as band:
+            row, source = entries + band * table.shape[-1], None
+            values = (out.as_index(out.load(row + i)) for i in range(table.shape[-1]))
+            first, end, base, moved, kept = (list(islice(values, x.shape[-1])) for x in plan[:-1])
+            for i, (layer, kernel) in enumerate(self._stages):
+                target: Pointer | None = None
+                if i < len(starts):
+                    window = out.base(scratch + starts[i])
+                    with out.loop(0, kept[i], out.lanes) as k:
+                        out.store(out.load(window + moved[i] + k, out.lanes), window + k)
+                    target = out.base(window + base[i] * -1)
+                out.turn_to(layer, arguments[i], result)
+                out.source_at, out.result_at, source = source, target, target
+                write = kernel.writer(out)
+                with out.loop(first[i], end[i]) as task:
+                    own = scratch + shared if kernel.scratch_size else None
+                    write(own, *out.delinearize(task, kernel.tasks))
 
-def _point_of(conv: Conv, cpu: Cpu, knobs: Mapping[str, Any]) -> tuple[FloatLayer, Any] | None:
-    """With the register tile that the layer has by itself."""
-    shape = geometry_of(conv, by_rows=True)
-    if not (shape and conv.constant_filter and shape.x.channel == shape.y.channel == 1):
+
+def _stage(
+    conv: Conv, cpu: Cpu, knobs: Mapping[str, Any], banded: tuple[bool, bool]
+) -> tuple[FloatLayer, LayerKernel] | None:
+    """Its own kernel, in small tasks that each finish their pixels."""
+    if not (shape := geometry_of(conv)) or knobs["pipeline"] != PIPELINE or "transposed" in knobs:
         return None
-    if knobs["pipeline"] != PIPELINE or shape.down.size <= cpu.threads:
+    if (banded[0] and shape.x.channel != 1) or (banded[1] and shape.y.channel != 1):
         return None
-    layer, rows = FloatLayer(conv, shape, cpu), knobs["rows"]
-    if knobs["algorithm"] == "depthwise":
-        return layer, Depthwise(shape, cpu, rows)
-    if not (shape.down.is_pointwise and shape.across.is_pointwise) or layer.needs_conversion:
-        return None
-    tile = {name: knobs[name] for name in ("rows", "vectors", "fold", "unroll")}
-    return layer, Direct(shape, cpu, segment=-(-shape.across.size // rows) * rows, **tile)
-
-
-def _write(
-    out: FloatKernel,
-    stages: list[_Stage],
-    place: int,
-    wide: int,
-    narrow: int,
-    band: int,
-    workgroups: int,
-) -> None:
-    for stage in stages:
-        out.turn_to(stage.layer, stage.arguments, stage.result)
-        stage.w = stage.point.panels_of(out)
-    before, middle, after = stages[:place], stages[place], stages[place + 1 :]
-    shape, down = middle.layer.geometry, middle.layer.geometry.down
-
-    def run(stage: _Stage, image: Index, rows: tuple[Index, Index], x: Any, y: Any) -> None:
-        out.turn_to(stage.layer, stage.arguments, stage.result)
-        out.source_at, out.result_at = x, y
-        with out.loop(*rows) as row:
-            stage.point.write_row(out, stage.w, image, row)
-
-    parts = min(out.cpu.workgroups(workgroups), down.size)
-    with out.parallel((shape.batch, parts), out.cpu.workgroups(workgroups)) as (image, part):
-        scratch = out.scratch(down.span(band) * wide + band * narrow + LINE, "f32")
-        start, end = out.share(part, parts, down.size)
-        with out.loop(start, end, band) as first:
-            last, top = out.min(first + band, end), first * down.stride + down.reach[0]
-            x = out.base(scratch + shape.x.at(image, top, 0) * -1) if before else None
-            y = scratch + down.span(band) * wide + shape.y.at(image, first, 0) * -1
-            for stage in before:
-                shared = out.min(first - start, 1) * max(down.span(1) - down.stride, 0)
-                with out.loop(0, shared * wide, out.lanes) as i:
-                    out.store(
-                        out.load(scratch + band * down.stride * wide + i, out.lanes), scratch + i
-                    )
-                bottom = out.min((last - 1) * down.stride + down.reach[1] + 1, down.source)
-                run(stage, image, (out.max(top + shared, 0), bottom), None, x)
-            run(middle, image, (first, last), x, out.base(y) if after else None)
-            for stage in after:
-                run(stage, image, (first, last), out.base(y), None)
+    layer = FloatLayer(conv, replace(shape, banded=banded), replace(cpu, threads=1))
+    family: Any = owner([each(layer, Pins()) for each in FAMILIES], dict(knobs))
+    kernel = family.point(knobs)
+    if isinstance(kernel, Winograd):
+        kernel = replace(kernel, staged=True)
+    if isinstance(kernel, Direct):
+        pixels = cpu.l1 // (4 * max(conv.in_channels, conv.out_channels))
+        segment = min(kernel.segment, max(pixels // kernel.rows, _LEAST_TILES) * kernel.rows)
+        band = min(kernel.band, max(pixels // segment, _LEAST_ROWS))
+        prefetch = any(layer.geometry.streamed)
+        kernel = replace(kernel, parts=1, band=band, segment=segment, prefetch=prefetch)
+    return layer, kernel

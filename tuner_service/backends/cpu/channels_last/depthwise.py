@@ -11,6 +11,7 @@ from ..builder import Index, Pointer
 from ..host import Cpu
 from .floats import FloatKernel
 from .geometry import Geometry
+from .tasks import TaskWriter, Tiling
 
 
 class TileShape(NamedTuple):
@@ -27,6 +28,7 @@ class Depthwise:
     cpu: Cpu
     rows: int
     """Neighbouring pixels, whose windows share their loads."""
+    scratch_size = 0
 
     def spans(self) -> list[tuple[TileShape, int, int]]:
         """Of equal tiles along a row: their shape, the first one's pixel and their count."""
@@ -46,26 +48,30 @@ class Depthwise:
             start += count * self.rows
         return found
 
-    def panels_of(self, out: FloatKernel) -> Pointer:
-        return out.input(out.pack_filter(out.lanes))
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(1, self.geometry.across.size)
 
-    def write(self, out: FloatKernel) -> None:
-        shape, workgroups, w = self.geometry, self.cpu.workgroups(2), self.panels_of(out)
+    @property
+    def workgroups(self) -> int:
+        return self.cpu.workgroups(2)
+
+    @property
+    def tasks(self) -> tuple[int, ...]:
+        """Few rows are cut into parts."""
+        shape = self.geometry
         lines = prod(size for size in (shape.batch, shape.down.size) if isinstance(size, int))
-        parts = -(-workgroups // lines) if isinstance(shape.down.size, int) else 1
-        with out.parallel((shape.batch, shape.down.size, parts), workgroups) as (image, row, part):
-            self.write_row(out, w, image, row, part, parts)
+        parts = -(-self.workgroups // lines) if isinstance(shape.down.size, int) else 1
+        return shape.batch, shape.down.size, parts
 
-    def write_row(
-        self,
-        out: FloatKernel,
-        w: Pointer,
-        image: Index,
-        row: Index,
-        part: Index = 0,
-        parts: int = 1,
+    def writer(self, out: FloatKernel) -> TaskWriter:
+        w = out.input(out.pack_filter(out.lanes))
+        return lambda _, *task: self._write_row(out, w, *task)
+
+    def _write_row(
+        self, out: FloatKernel, w: Pointer, image: Index, row: Index, part: Index
     ) -> None:
-        write = partial(self._tile, out, w, image, row)
+        write, parts = partial(self._tile, out, w, image, row), self.tasks[2]
         if not isinstance(self.geometry.across.size, int):
             self._any_width(out, part, parts, write)
             return

@@ -14,6 +14,7 @@ from .floats import FloatKernel
 from .geometry import Geometry, Strides
 from .staging import Stage
 from .store import Corner, store_tile
+from .tasks import TaskWriter, Tiling
 
 _SMALL_FILTER = 8192
 """Elements. It needs no prefetching, nor does a larger one that many blocks find cached."""
@@ -87,21 +88,26 @@ class Direct:
         columns = KLoop(across, shape.across.tap_step * source.pixel, steps)
         return _fused([rows, columns, KLoop(steps, self.fold * source.channel, 1)])
 
-    def panels_of(self, out: FloatKernel) -> Pointer:
-        return out.input(out.pack_filter(self.width, self.fold), out.dtype)
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.band, self.segment)
 
-    def write_row(self, out: FloatKernel, panels: Pointer, image: Index, row: Index) -> None:
-        """Of a kernel whose blocks are whole rows, and need no scratch."""
-        _Block(out, self, panels, None, 0, image, row, 0).write(0)
+    @property
+    def partials(self) -> int:
+        return self.tiles * self.rows * self.vectors * self.cpu.lanes * (self.passes > 1)
 
-    def write(self, out: FloatKernel) -> None:
-        panels = self.panels_of(out)
-        partials = self.tiles * self.rows * self.vectors * out.lanes * (self.passes > 1)
-        size = partials + self.stage.size * self.staged
-        # Each workgroup has its own scratch, so with one there are no more than can run at once.
-        with out.parallel(self.tasks, self.cpu.workgroups(1 if size else 4)) as task:
-            scratch = out.scratch(size, out.dtype) if size else None
-            _Block(out, self, panels, scratch, *task).write(partials)
+    @property
+    def scratch_size(self) -> int:
+        return self.partials + self.stage.size * self.staged
+
+    @property
+    def workgroups(self) -> int:
+        """Each has its own scratch, so with one there are no more than can run at once."""
+        return self.cpu.workgroups(1 if self.scratch_size else 4)
+
+    def writer(self, out: FloatKernel) -> TaskWriter:
+        panels = out.input(out.pack_filter(self.width, self.fold), out.dtype)
+        return lambda *task: _Block(out, self, panels, *task).write()
 
 
 def _fused(loops: Sequence[KLoop]) -> list[KLoop]:
@@ -141,7 +147,7 @@ class _Block:
     def _left(self) -> Index:
         return self.segment * self.point.segment
 
-    def write(self, partials: int) -> None:
+    def write(self) -> None:
         out, point, down, across = (
             self.out,
             self.point,
@@ -151,7 +157,7 @@ class _Block:
         row, pixel = self._top * down.stride, self._left * across.stride
         origin = out.x + point.source.at(self.image, row, pixel)
         if self.scratch and point.staged:
-            stage, above, before = self.scratch + partials, down.reach[0], across.reach[0]
+            stage, above, before = self.scratch + point.partials, down.reach[0], across.reach[0]
             point.stage.fill(out, stage, self.image, row + above, pixel + before)
             origin = stage + point.source.at(0, -above, -before)
         first, end = out.share(self.part, point.parts, point.panels)

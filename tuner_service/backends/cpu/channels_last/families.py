@@ -35,11 +35,10 @@ _FEWEST_CHANNELS, _DEEPEST_ROW = 8, 2**14
 """Likewise along one axis."""
 
 Point = TypeVar("Point", Direct, Depthwise, Winograd, Winograd1d)
+LayerKernel = Direct | Depthwise | Winograd | Winograd1d
 
 
-def definitions(
-    layer: FloatLayer, point: Direct | Depthwise | Winograd | Winograd1d, node: Node | None = None
-) -> str:
+def definitions(layer: FloatLayer, point: LayerKernel, node: Node | None = None) -> str:
     """With `node`, for a call of the model's own."""
     conv, root, host = layer.conv, layer.root, Dispatches(layer.cpu)
     # This name is what a profile shows.
@@ -58,7 +57,9 @@ def definitions(
         kernel = Int8Kernel if isinstance(layer, Int8Layer) else FloatKernel
         out = kernel(host, layer, [x, *arguments[1:]], result)
         out.values = (node.inputs[0], node.output) if node else None
-        point.write(out)
+        write, size = point.writer(out), point.scratch_size
+        with out.parallel(point.tasks, point.workgroups) as task:
+            write(out.scratch(size, out.dtype) if size else None, *task)
         y = out.dispatch(name, into=result if node and node.output.rows else None)
         y = copied(host, y, layer.copied[1], back=True)
         host.give(host.added(y, result) if root else y)

@@ -105,6 +105,8 @@ class Geometry:
     """Then its groups count as the outputs of one group."""
     gathered: tuple[bool, bool] = False, False
     """Whether the source's rows, and its pixels, are found through tables. `x` is the tensor's."""
+    banded: tuple[bool, bool] = False, False
+    """Whether the source, and the result, pass between layers without leaving the cache."""
 
     @property
     def channels(self) -> int:
@@ -122,6 +124,7 @@ class Geometry:
         source, _, result = (
             not is_at_most(operand.bytes, _LARGE) for operand in self.conv.operands
         )
+        source, result = source and not self.banded[0], result and not self.banded[1]
         contiguous = not self.is_planar and self.down.skip == self.across.skip == 1
         return source and contiguous and not any(self.gathered), result and self.y.channel == 1
 
@@ -152,7 +155,7 @@ class Geometry:
         return Copy(loops, tuple(Dim(sizes[axis], index[axis]) for axis in order))
 
 
-def geometry_of(conv: Conv, *, by_channel: bool = True, by_rows: bool = False) -> Geometry | None:
+def geometry_of(conv: Conv, *, by_channel: bool = True) -> Geometry | None:
     """None for a problem that these kernels do not compute. `by_channel` admits a depthwise one."""
     conv = simplest(conv)
     spatial = layouts.spatial_axes(conv.rank)
@@ -169,7 +172,7 @@ def geometry_of(conv: Conv, *, by_channel: bool = True, by_rows: bool = False) -
     found = Geometry(conv, conv.batch, down, across, conv.groups, inputs, outputs, x, y)
     if by_channel and conv.groups > 1 and inputs == outputs == 1:
         return replace(found, groups=1, outputs=conv.groups, depthwise=True)
-    return _flattened(found) if down.is_pointwise and across.is_pointwise and not by_rows else found
+    return _flattened(found) if down.is_pointwise and across.is_pointwise else found
 
 
 def geometry_of_root(root: Root) -> Geometry | None:

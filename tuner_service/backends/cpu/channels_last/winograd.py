@@ -16,7 +16,8 @@ from .floats import FloatKernel
 from .geometry import Geometry
 from .repair import Origin, RangeCheck
 from .schemes import Scheme
-from .staging import pitch
+from .staging import Stage, pitch
+from .tasks import TaskWriter, Tiling
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,34 @@ class Winograd:
         checks = 0 if self.scheme.is_exact else -(-self.block // LINE) * LINE
         return self.points * self.input_stride + checks
 
-    def write(self, out: FloatKernel) -> None:
-        taps, threads = out.pack_filter(self.width), self.cpu.threads
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.outputs, self.outputs, self.block)
+
+    @property
+    def tasks(self) -> tuple[int, ...]:
+        return (self.blocks,) if self.staged else (self.blocks, self.panels)
+
+    @property
+    def workgroups(self) -> int:
+        return self.cpu.threads
+
+    @property
+    def scratch_size(self) -> int:
+        """The products, a staged block, and then a tile that is repaired."""
+        spare = 0 if self.scheme.is_exact else Stage(self.geometry, self.outputs, self.outputs).size
+        return self._held + spare
+
+    @property
+    def _held(self) -> int:
+        return self.points * self.product_stride + self.staged * self.block_size
+
+    def writer(self, out: FloatKernel) -> TaskWriter:
+        taps = out.pack_filter(self.width)
         w = out.input(self._transform_filter(out, taps))
         check = None if self.scheme.is_exact else RangeCheck(out, self.outputs, self.vectors, taps)
-        tasks = (self.blocks,) if self.staged else (self.blocks, self.panels)
-        with out.parallel(tasks, threads) as (block, *own_panel):
-            # The scratch holds the products, a staged block, and a tile that is repaired.
-            size = self.points * self.product_stride + self.staged * self.block_size
-            spare = check.stage.size if check else 0
-            products = out.scratch(size + spare, out.dtype)
+
+        def write(products: Pointer, block: Index, *own_panel: Index) -> None:
             if self.staged:
                 inputs = products + self.points * self.product_stride
                 with out.loop(0, self._tiles(out, block)) as tile:
@@ -101,7 +120,9 @@ class Winograd:
                     with out.loop(0, self._tiles(out, block)) as tile:
                         origin = self._origin(out, block * self.block + tile)
                         peak = inputs + self.points * self.input_stride + tile
-                        check.repair(out, origin, peak, first + i, products + size)
+                        check.repair(out, origin, peak, first + i, products + self._held)
+
+        return write
 
     def _transform_filter(self, kernel: FloatKernel, taps: Tensor) -> Tensor:
         """From the direct kernel's panels."""

@@ -18,6 +18,7 @@ from .geometry import Geometry
 from .repair import filter_gains, pixel_peaks
 from .schemes import F44
 from .staging import Stage, pitch
+from .tasks import TaskWriter, Tiling
 
 SCHEME, SIDE = F44(), 4
 
@@ -59,12 +60,15 @@ class Winograd1d:
         shape = self.geometry
         return shape.batch, shape.down.size, -(-shape.across.size // (SIDE * self.block))
 
+    @property
+    def tiling(self) -> Tiling:
+        """A block also reads what the zeros meet that fill the last four taps."""
+        across = self.geometry.across
+        return Tiling(1, SIDE * self.block, overhang=-across.taps % SIDE * across.tap_step)
+
     @cached_property
     def stage(self) -> Stage:
-        """It also holds what the zeros meet that fill the last four taps."""
-        across = self.geometry.across
-        pixels = SIDE * self.block + -across.taps % SIDE * across.tap_step
-        return Stage(self.geometry, 1, pixels, is_whole=True)
+        return Stage(self.geometry, 1, self.tiling.pixels + self.tiling.overhang, is_whole=True)
 
     @cached_property
     def scratch(self) -> dict[str, int]:
@@ -84,11 +88,14 @@ class Winograd1d:
         *single, inputs, products = self.scratch.values()
         return sum(single) + SCHEME.points * (inputs + products)
 
-    def write(self, out: FloatKernel) -> None:
+    @property
+    def workgroups(self) -> int:
+        return self.cpu.threads
+
+    def writer(self, out: FloatKernel) -> TaskWriter:
         taps = out.pack_filter(self.width)
         filters = taps, self._transform_filter(out, taps), filter_gains(out, taps, self.width)
-        with out.parallel(self.tasks, self.cpu.threads) as (image, row, number):
-            _Block(out, self, image, row, number * (SIDE * self.block)).write(*filters)
+        return lambda *task: _Block(out, self, *task).write(*filters)
 
     def _transform_filter(self, kernel: FloatKernel, taps: Tensor) -> Tensor:
         """From the direct kernel's panels."""
@@ -106,13 +113,12 @@ class Winograd1d:
 
 
 class _Block:
-    def __init__(
-        self, out: FloatKernel, point: Winograd1d, image: Index, row: Index, left: Index
-    ) -> None:
+    def __init__(self, out: FloatKernel, point: Winograd1d, scratch: Pointer, *task: Index) -> None:
+        image, row, left = task[0], task[1], task[2] * (SIDE * point.block)
         self._out, self._point, self._at = out, point, (image, row, left)
         self._shape, sizes = out.geometry, point.scratch
         self._dilation, self._pitch = self._shape.across.tap_step, point.stage.strides.pixel
-        self._stage = out.base(out.scratch(point.scratch_size, "f32"))
+        self._stage = out.base(scratch)
         self._peaks = self._stage + sizes["stage"]
         self._sums = self._peaks + sizes["peaks"]
         self._inputs = self._sums + sizes["sums"]
