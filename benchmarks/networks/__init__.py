@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from . import audio, classifiers, segmentation, text
+from . import audio, classifiers, restoration, segmentation, text
 from .quantizing import quantize
 
 NETWORKS = {
@@ -20,7 +20,12 @@ NETWORKS = {
     "resnet50_int8": classifiers.resnet50,
     "mobilenet_v2_int8": classifiers.mobilenet_v2,
 }
-_ALL = NETWORKS | {"minilm": text.minilm, "vit_s": classifiers.vit_s}
+THIN = {
+    "fsrcnn": restoration.fsrcnn,
+    "plain_16": restoration.plain_16,
+    "plain_32": restoration.plain_32,
+}
+_ALL = NETWORKS | THIN | {"minilm": text.minilm, "vit_s": classifiers.vit_s}
 ON_GPUS = "resnet50", "mobilenet_v2", "convnext_t", "unet", "vit_s"
 _WEIGHTED = nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Linear
 

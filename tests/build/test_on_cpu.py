@@ -90,12 +90,12 @@ def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(seed, monkeypatch):
 @pytest.mark.thorough(keep=3)
 @pytest.mark.parametrize("seed", range(16))
 def test_thin_layers_run_in_bands(seed, monkeypatch):
-    monkeypatch.setattr(host, "cache_sizes", lambda: (2**12, 2**17))
+    monkeypatch.setattr(host, "cache_sizes", lambda: (2**12, 3 * 2**16))
     rng, s, rank = random.Random(seed), Sketch(seed), 1 + (seed % 4 > 0)
     sizes = (
-        [rng.randint(230, 260), rng.randint(61, 70)] if rank == 2 else [rng.randint(16_000, 17_000)]
+        [rng.randint(290, 310), rng.randint(65, 70)] if rank == 2 else [rng.randint(19_000, 20_000)]
     )
-    y = s.conv(x := s.input(1 + seed % 3 // 2, 3, *sizes), rng.choice([16, 17, 24]))
+    y = s.conv(x := s.input(1 + seed % 3 // 2, 3, *sizes), rng.choice([16, 17, 20]))
     taps, dilation = rng.choice([(3, 1), (3, 1), (5, 1), (3, 2)] if rank == 2 else [(7, 3), (5, 1)])
     pads = [rng.choice([0, taps // 2 * dilation, 5])] * 2 * rank
     y = s.conv(s("Relu", y), 16, taps, dilations=[dilation] * rank, pads=pads)

@@ -118,6 +118,7 @@ class Service:
 
     def store_choice(self, target: Target, choice: Choice) -> None:
         with self.database.write() as db:
+            targets.save(db, target)
             choices.save(db, target.id, choice)
 
     def lookup(self, request: LookupRequest) -> Lookup:

@@ -54,19 +54,23 @@ class Bands(NodeFamily[Banded, str]):
         self._fitting = max(int(_CACHE_SHARE * cpu.l2) // 1024, 1)
         is_dense = all(conv.groups == 1 for conv in self._convs)
         is_large = max(self._passed) >= cpu.l2 * (_DENSE_CACHES if is_dense else 1)
-        # Each band reads all the filters again.
-        fits = sum(conv.operands[1].bytes for conv in self._convs) <= cpu.l2 / 2
-        self.is_predicted = is_large and fits and self.applies() and self._work() <= _MOST_WORK
+        self.is_predicted = is_large and self.applies() and self._pays()
 
     def applies(self) -> bool:
         if max(self._passed) < self.cpu.l2 / 2 or len(self.op.inputs) > _MOST_ARGUMENTS:
             return False
         return len(self._stages) == len(self._convs)
 
-    def _work(self) -> float:
+    def _pays(self) -> bool:
+        """Each band reads all the filters again, so they must stay in the cache too."""
+        filters = sum(
+            4 * x.filter_size if isinstance(x, Winograd) else layer.conv.operands[1].bytes
+            for layer, x in self._stages
+        )
         plan, flops = self._schedule(self._fitting, 1), [conv.flops for conv in self._convs]
         shares = (plan.end - plan.first).sum(1) / [prod(x.tasks) for _, x in self._stages]
-        return float((shares @ flops).max() * self.cpu.threads / sum(flops))
+        work = float((shares @ flops).max() * self.cpu.threads / sum(flops))
+        return filters <= self.cpu.l2 / 2 and work <= _MOST_WORK
 
     @cached_property
     def _stages(self) -> list[tuple[FloatLayer, LayerKernel]]:
