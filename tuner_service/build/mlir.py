@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 COMPILE_TIMEOUT_S = 6 * 3600
 _PASSES = "--iree-preprocessing-pass-pipeline"
 _HALF = "stream"
-_PLAIN_REDUCTIONS = "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false"
-"""Slower, but IREE's fast GPU reductions do not compile for some dynamic sizes."""
+_WAYS_ROUND = {
+    "failed to distribute": "--iree-codegen-llvmgpu-use-reduction-vector-distribution=false",
+    "Failed to anaysis the reduction": "--iree-dispatch-creation-enable-split-reduction=false",
+}
+"""By the words of IREE's error, a flag with which it compiles a GPU's reduction more plainly."""
 _TRACING = "--iree-hal-dump-"
 _Guard = Callable[[Any], bool]
 """Edits a parsed module, and says whether it changed anything."""
@@ -47,8 +50,9 @@ class Mlir:
                 [str(self.path.absolute()), *arguments], timeout_s=COMPILE_TIMEOUT_S
             )
         except CompileError as error:
-            if "failed to distribute" in str(error) and _PLAIN_REDUCTIONS not in arguments:
-                return self.compile([*arguments, _PLAIN_REDUCTIONS])
+            for words, flag in _WAYS_ROUND.items():
+                if words in str(error) and flag not in arguments:
+                    return self.compile([*arguments, flag])
             traces = [each for each in arguments if each.startswith(_TRACING)]
             if traces and self.from_onnx and "loc(" not in str(error):
                 # With those, an error's place is a line of a trace and not a node.

@@ -16,9 +16,9 @@ def _sizes(rng, count, low, high):
     return tuple(map(int, rng.integers(low, high + 1, count)))
 
 
-def _softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
+def _softmax(x, axis=-1):
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
 
 
 def pool(rng, kind, rank, channels, counts_padding=False):
@@ -64,10 +64,10 @@ def group_norm(rng, pixels, channels, groups):
     return ops.Normalize((1, 3), 1e-2), [x, scale, bias], _standard(x, (1, 3)) * scale + bias
 
 
-def softmax(rng, rows, width):
-    x = 5 * _normal(rng, rows, width) - 200
+def softmax(rng, *shape):
+    x = 5 * _normal(rng, *shape) - 200
     x[0, 0] = -np.inf
-    return ops.Softmax((1,)), [x], _softmax(x)
+    return ops.Softmax((1,)), [x], _softmax(x, 1)
 
 
 def transpose(rng, shape, order):

@@ -27,6 +27,8 @@ CASES = [
     (cases.group_norm, 35, 78, 26),
     (cases.group_norm, 600, 5, 5),
     (cases.softmax, 90, 131),
+    (cases.softmax, 3, 21, 139),
+    (cases.softmax, 2, 600, 3),
     (cases.transpose, (2, 19, 5, 23), (0, 3, 1, 2)),
     (cases.resize, (5, 7), (11, 9), 67, 2),
     (cases.resize, (9,), (20,), 5, 1),

@@ -9,7 +9,7 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from tests.graph.onnx_ops import lowered
-from tests.graph.onnx_ops.running import built
+from tests.graph.onnx_ops.running import built, results
 from tests.graph.onnx_ops.written import (
     assert_alike,
     by_a_build,
@@ -224,6 +224,34 @@ def test_long_sums_keep_their_digits(height):
     exact = torch.tensor(x := np.abs(np.rint(2 * s.feed[name])) / np.float32(3)).double()
     right = torch.nn.functional.group_norm(exact, 1), exact.sum((0, 2, 3), True)
     assert_close(built(model).load()(x), [each.numpy() for each in right], 5e-6)
+
+
+@pytest.mark.thorough(keep=2)
+@pytest.mark.parametrize(
+    ("device", "shape", "is_dynamic"),
+    [
+        ("local-sync", (300_001, 2), False),
+        ("local-task", (300_001, 5), True),
+        ("cuda://0", (100_001, 2), False),
+        ("hip://0", (20_001, 2), False),
+        ("hip://0", (50_257, 1), False),
+        ("hip://0", (1024, 2), False),
+    ],
+)
+def test_one_long_axis_builds_and_keeps_its_digits(emulated, device, shape, is_dynamic):
+    if "local" not in device:
+        emulated("gfx942" if device == "hip://0" else "sm_80")
+    s = Sketch(opset=21)
+    name = s.input(*shape)
+    reduced = (s(op, name, [0]) for op in ("ReduceMean", "ReduceMax"))
+    model = s.model(s("Softmax", name, axis=0), *reduced)
+    if is_dynamic:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "size"
+    exact = torch.tensor(x := np.abs(np.rint(s.feed[name])) / np.float32(3)).double()
+    (got,) = results(built(model, device).module, "net", [[x]], device)
+    right = exact.softmax(0), exact.mean(0, True), exact.amax(0, True)
+    for pair in zip(got, right, strict=True):
+        np.testing.assert_allclose(*pair, 2e-5)
 
 
 def test_dynamic_sizes_repeat_and_reshape_and_a_misfit_fails():

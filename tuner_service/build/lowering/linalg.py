@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, singledispatch
 from itertools import product
-from math import prod
 
 import numpy as np
 
@@ -16,13 +15,11 @@ from tuner_service.graph.graph import Value
 from tuner_service.problem import Operand, Step
 from tuner_service.problem.dtypes import INTEGER_RANGE
 from tuner_service.problem.shapes import extent
-from tuner_service.problem.sizes import is_at_most, maximum
+from tuner_service.problem.sizes import maximum
 
 from .trigonometry import wave
 from .weights import GraphWriter
 
-_LONGEST_SUM = 2**14
-"""A longer one loses digits, so it is made an axis at a time."""
 _SCALAR_OPS = {"abs": "math.absf", **{name: f"math.{name}" for name in ("sqrt", "exp", "erf")}}
 
 
@@ -121,51 +118,12 @@ def _elementwise(
     if op.kind == "prelu":
         return pointwise(out, inputs, result, partial(ScalarMath(out).step, Step("prelu")))
     name = _SCALAR_OPS.get(op.kind, f"arith.{op.kind}f")
-    return pointwise(out, inputs, result, lambda *items: _f32(out, name, *items))
+    return pointwise(out, inputs, result, lambda *items: f32_op(out, name, *items))
 
 
 @write.register(ops.Cast)
 def _cast(op: ops.Cast, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
     return pointwise(out, inputs, result, lambda item: item)
-
-
-@write.register(ops.Mean)
-def _mean(op: ops.Mean, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
-    return _average(out, inputs[0], op.axes, result.dtype)
-
-
-@write.register(ops.Sum)
-def _sum(op: ops.Sum, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
-    return _total(out, inputs[0], op.axes, result.dtype, 1)
-
-
-@write.register(ops.Normalize)
-def _normalize(
-    op: ops.Normalize, out: GraphWriter, inputs: Sequence[Tensor], result: Value
-) -> Tensor:
-    def square(item: str, mean: str) -> str:
-        off = _f32(out, "arith.subf", item, mean)
-        return _f32(out, "arith.mulf", off, off)
-
-    def normal(item: str, mean: str, variance: str, scale: str, bias: str) -> str:
-        spread = _f32(out, "arith.addf", variance, out.constant(op.epsilon, "f32"))
-        off = _f32(out, "arith.subf", item, mean)
-        unit = _f32(out, "arith.mulf", off, _f32(out, "math.rsqrt", spread))
-        return _f32(out, "arith.addf", _f32(out, "arith.mulf", unit, scale), bias)
-
-    x, *affine = inputs
-    means = _average(out, x, op.axes, "f32")
-    squares = pointwise(out, [x, means], Value(x.shape, "f32"), square)
-    variances = _average(out, squares, op.axes, "f32")
-    return pointwise(out, [x, means, variances, *affine], result, normal)
-
-
-@write.register(ops.Softmax)
-def _softmax(op: ops.Softmax, out: GraphWriter, inputs: Sequence[Tensor], result: Value) -> Tensor:
-    x = pointwise(out, inputs, Value(result.shape, "f32"), lambda item: item)
-    given = operands("ins", [x]) + operands("outs", [out.empty(x.shape, "f32")])
-    shares = out.tensor(f"linalg.softmax dimension({op.axes[0]}) {given}->", x.shape, "f32")
-    return pointwise(out, [shares], result, lambda item: item)
 
 
 @write.register(ops.Pool)
@@ -191,7 +149,7 @@ def _pool(op: ops.Pool, out: GraphWriter, inputs: Sequence[Tensor], result: Valu
         _filled(out, start, result.shape),
         maps,
         [loop >= rank for loop in range(len(loops))],
-        lambda item, _, total: _f32(out, name, total, convert(out, item, x.dtype, "f32")),
+        lambda item, _, total: f32_op(out, name, total, convert(out, item, x.dtype, "f32")),
     )
     if is_max:
         return pointwise(out, [pooled], result, lambda item: item)
@@ -199,7 +157,7 @@ def _pool(op: ops.Pool, out: GraphWriter, inputs: Sequence[Tensor], result: Valu
         out,
         [pooled],
         result,
-        lambda total: _f32(out, "arith.divf", total, _count(out, op, x.shape)),
+        lambda total: f32_op(out, "arith.divf", total, _count(out, op, x.shape)),
     )
 
 
@@ -222,7 +180,7 @@ def _count(out: GraphWriter, op: ops.Pool, source: Sequence[int]) -> str:
             )
             taps.append(_index(out, "minsi", ahead, out.size(op.window[axis])))
         count = _index(out, "muli", count, _index(out, "subi", *taps))
-    return _as_f32(out, count)
+    return as_f32(out, count)
 
 
 @write.register(ops.Resample)
@@ -250,8 +208,8 @@ def _resample(
         for corner in product(*choices):
             term = convert(out, out.extract(x, [at for at, _ in corner]), x.dtype, "f32")
             for share in filter(None, (share for _, share in corner)):
-                term = _f32(out, "arith.mulf", term, share)
-            total = _f32(out, "arith.addf", total, term) if total else term
+                term = f32_op(out, "arith.mulf", term, share)
+            total = f32_op(out, "arith.addf", total, term) if total else term
         return convert(out, total, "f32", x.dtype)
 
     return out.map([], out.empty(result.shape, result.dtype), element)
@@ -279,11 +237,11 @@ def _index(out: GraphWriter, name: str, one: str, other: str) -> str:
     return out.op(f"arith.{name} {one}, {other} : index")
 
 
-def _as_f32(out: GraphWriter, index: str) -> str:
+def as_f32(out: GraphWriter, index: str) -> str:
     return out.op(f"arith.sitofp {out.op(f'arith.index_cast {index} : index to i32')} : i32 to f32")
 
 
-def _f32(out: GraphWriter, name: str, *items: str) -> str:
+def f32_op(out: GraphWriter, name: str, *items: str) -> str:
     result = out.op(f"{name} {commas(items)} : f32")
     if name in ("arith.maximumf", "arith.minimumf"):  # On AMD GPUs, IREE's drop NaN.
         has_nan = out.op(f"arith.cmpf uno, {commas(items)} : f32")
@@ -294,33 +252,6 @@ def _f32(out: GraphWriter, name: str, *items: str) -> str:
 def _filled(out: GraphWriter, item: str, shape: Sequence[int]) -> Tensor:
     empty = operands("outs", [out.empty(shape, "f32")])
     return out.tensor(f"linalg.fill ins({item} : f32) {empty}->", shape, "f32")
-
-
-def _average(out: GraphWriter, x: Tensor, axes: Sequence[int], dtype: str) -> Tensor:
-    return _total(out, x, axes, dtype, prod(ops.pick(x.shape, axes)))
-
-
-def _total(out: GraphWriter, x: Tensor, axes: Sequence[int], dtype: str, divisor: int) -> Tensor:
-    *outer, last = [axis for axis in axes if x.shape[axis] != 1] or [0]
-    if outer and not is_at_most(prod(ops.pick(x.shape, axes)), _LONGEST_SUM):
-        x = _total(out, x, [last], "f32", 1)
-        return _total(out, x, axes, dtype, divisor)
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    loops = [*kept, *axes]
-    sums = out.map(
-        [(x, [loops.index(axis) for axis in range(len(loops))])],
-        out.zeros(ops.pick(x.shape, kept), "f32"),
-        lambda item, total: _f32(out, "arith.addf", total, convert(out, item, x.dtype, "f32")),
-        len(axes),
-    )
-    count = _as_f32(out, out.size(divisor))
-    means = pointwise(
-        out,
-        [sums],
-        Value(sums.shape, dtype),
-        lambda total: _f32(out, "arith.divf", total, count),
-    )
-    return out.reshape(means, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
 
 
 @write.register(ops.Quantize)

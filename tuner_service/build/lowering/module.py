@@ -26,7 +26,7 @@ from tuner_service.problem.sizes import Size, is_less, unknowns
 from tuner_service.records import Target
 
 from ..imported.torch_ops import rewrite_ops
-from . import sequences  # noqa: F401  It registers its ops with `write`.
+from . import reductions, sequences  # noqa: F401  They register their ops with `write`.
 from .calls import Calls
 from .entry import result_memory, result_setters, write_entries
 from .kernels import Kernels

@@ -4,7 +4,7 @@ from .attention import Attention
 from .moves import Part, Transpose
 from .product import Product
 from .recurrence import Recurrence
-from .reductions import GroupNorm, LayerNorm, Softmax, Sum
+from .reductions import ColumnSoftmax, GroupNorm, LayerNorm, Softmax, Sum
 from .windows import Pool, Resample
 
 FAMILIES = (
@@ -17,6 +17,7 @@ FAMILIES = (
     Recurrence,
     Resample,
     Softmax,
+    ColumnSoftmax,
     Sum,
     Transpose,
 )

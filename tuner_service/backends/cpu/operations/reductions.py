@@ -133,6 +133,42 @@ class Softmax(OperationFamily[ops.Softmax]):
             out.strip_mine(width, out.strip, write)
 
 
+class ColumnSoftmax(OperationFamily[ops.Softmax]):
+    kinds = ops.Softmax
+
+    def applies(self) -> bool:
+        runs = self.operation.runs(self.shape)
+        return len(runs) == 3 and not (
+            is_at_most(runs[2], SHORTEST_ROW - 1) and is_at_most(runs[1], _LONGEST_CHAIN)
+        )
+
+    def write(self, out: OperationKernel, y: Pointer, *inputs: Pointer) -> None:
+        outer, size, inner = self.operation.runs(self.shape)
+        with out.tasks([outer, -(-inner // out.strip)], 4 * self.elements) as (row, column):
+            first = column * out.strip
+
+            def write(_: Index, offset: Index, lanes: int) -> None:
+                x, target = (each + row * (size * inner) + first + offset for each in (*inputs, y))
+                (most,) = out.fold(
+                    (0, size),
+                    [out.splat(LOWEST, Type("f32", lanes))],
+                    lambda step, most: [out.larger(out.load(x + step * inner, lanes), *most)],
+                )
+
+                def exponential(at: Index, lanes: int) -> str:
+                    value = out.exp_of_negative(out.sub(out.load(x + at, lanes), most))
+                    out.store(value, target + at)
+                    return value
+
+                factor = out.div(1, _sum_columns(out, size, inner, lanes, exponential))
+                with out.loop(0, size) as step:
+                    at = target + step * inner
+                    out.store(out.mul(out.load(at, lanes), factor), at)
+
+            count = out.min(out.strip, inner - first) if isinstance(inner, Size) else out.strip
+            out.tiles(first, count, inner, out.strip, write)
+
+
 def _norm_runs(op: ops.Normalize, node: Node) -> list[int]:
     """Empty unless the scale and the bias are one row each."""
     x, *affine = node.inputs
