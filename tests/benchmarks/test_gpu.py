@@ -30,7 +30,7 @@ def rehearse(folder, *options):
     return done.returncode, json.loads((folder / "results.json").read_text()), table
 
 
-@pytest.mark.thorough(keep=1)
+@pytest.mark.thorough
 @pytest.mark.parametrize("faults", [["transposed_result", "unread_tail"], []])
 def test_it_rehearses_on_an_emulated_h100(emulated, tmp_path, faults):
     emulated("sm_90")
@@ -47,6 +47,7 @@ def test_it_rehearses_on_an_emulated_h100(emulated, tmp_path, faults):
     assert all(trial["id"] in exported for trial in layer["trials"])
 
 
+@pytest.mark.thorough
 def test_it_rehearses_a_whole_model(emulated, tmp_path):
     emulated("sm_90")
     command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--models", "-o", tmp_path]

@@ -93,6 +93,7 @@ HALVES = stablehlo("a", "bf16", 8, 1) + stablehlo("b", "f16", 8, 2) + stablehlo(
     ],
     ids=["stablehlo", "tosa", "torch"],
 )
+@pytest.mark.thorough(keep=1)
 def test_each_op_gets_its_winner_and_stays_right(tmp_path, text, problems):
     (path := tmp_path / "model.mlir").write_text(text)
     with open_model(path, {}, weights=True) as model:
@@ -142,6 +143,7 @@ def test_a_spec_serves_a_build_of_the_users_own(tmp_path):
     ("problem", "dump"),
     [(conv(), "benchmarks"), (conv(groups=8, out_channels=8, stride=2, **LAST), "sources")],
 )
+@pytest.mark.thorough(keep=1)
 def test_a_dumps_winner_counts_for_its_model(tmp_path, problem, dump):
     path, target = model_of(problem, tmp_path), attach("local-sync").target
     where = f"--iree-hal-dump-executable-{dump}-to={tmp_path / 'dump'}"

@@ -67,7 +67,7 @@ def test_a_module_is_hardly_larger_than_its_weights(tmp_path):
     assert len(module) < 1.1 * path.stat().st_size
 
 
-@pytest.mark.thorough(keep=3)
+@pytest.mark.thorough(keep=2)
 @pytest.mark.parametrize("seed", range(10))
 def test_a_depthwise_layer_runs_in_bands_with_its_neighbours(seed, monkeypatch):
     monkeypatch.setattr(host, "cache_sizes", lambda: (2**14, 2**15))
@@ -111,7 +111,7 @@ def test_thin_layers_run_in_bands(seed, monkeypatch):
     assert re.search(rb"_bands_3_\d+_16_\d", module)
 
 
-@pytest.mark.thorough(keep=4)
+@pytest.mark.thorough(keep=2)
 @pytest.mark.parametrize("seed", range(16))
 def test_a_layer_reads_through_a_reflecting_pad_or_a_nearest_resize(seed):
     rng, s, rank, batch = random.Random(seed), Sketch(seed), 1 + (seed % 4 > 0), 1 + seed % 2

@@ -40,6 +40,7 @@ def kernels(log):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough(keep=2)
 def test_each_op_is_one_launch_of_our_own(emulated, kind):
     log = emulated("sm_80")
     model, x = network(kind, 2)
@@ -98,6 +99,7 @@ def test_attention_reads_its_one_projection_in_place(emulated, arch, device, pre
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((2, 8, 19), 2), ((3, 16, 9), 0)])
+@pytest.mark.thorough(keep=1)
 def test_padded_lines_with_a_dynamic_size_are_right_on_irees_code(emulated, shape, axis):
     emulated("gfx1100")
     s = Sketch()

@@ -166,6 +166,7 @@ def test_a_plan_that_fails_gives_way_to_the_imported_model(tmp_path, monkeypatch
     ("settled", "rival_us", "status"),
     [(True, 3, "default_wins"), (False, 3, "unmeasured"), (True, 1.9, "unmeasured")],
 )
+@pytest.mark.thorough(keep=2)
 def test_only_a_default_that_beat_our_kernel_takes_its_place(tmp_path, settled, rival_us, status):
     def lost(winner):
         time = winner.baseline

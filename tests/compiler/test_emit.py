@@ -13,7 +13,7 @@ from tuner_service.records import DEFAULT
 
 
 @pytest.mark.parametrize("first", range(3))
-@pytest.mark.thorough(keep=2)
+@pytest.mark.thorough(keep=1)
 def test_equals_the_reference(first):
     assert_all_right((random_problem(seed), DEFAULT) for seed in range(first, 45, 3))
 

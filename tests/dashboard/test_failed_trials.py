@@ -1,5 +1,7 @@
 """Real failures of trials on an emulated GPU, as the pages show them."""
 
+import pytest
+
 from tests.dashboard.support import Reader, either_database
 from tests.support import conv
 from tuner_service import tune_model
@@ -18,6 +20,7 @@ CAUSES = {
 
 
 @either_database
+@pytest.mark.thorough(keep=1)
 def test_each_kind_of_failure_is_shown_with_its_cause(emulated, http, monkeypatch):
     emulated("gfx942", inject={2: "fault", 3: "skip", 4: "hang"})
     build, others = toolchain.build, [emit_trial(conv(**LAYER | {"in_channels": 8}))]

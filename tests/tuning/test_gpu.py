@@ -60,7 +60,7 @@ def assert_builds_a_right_kernel(problem, flags, uri, folder):
     ],
     ids=["gfx942", "sm_90", "sm_75"],
 )
-@pytest.mark.thorough(keep=2)
+@pytest.mark.thorough(keep=1)
 def test_the_command_ends_with_flags_that_build_a_right_kernel(
     emulated, tmp_path, arch, uri, problem, default_status
 ):

@@ -127,6 +127,7 @@ def assert_local(name, x, w):
 @pytest.mark.parametrize(
     "place", [one_element, among_zeros, a_region, in_tiny_data, behind_a_large_channel]
 )
+@pytest.mark.thorough(keep=15)
 def test_an_odd_value_stays_in_its_windows(name, place):
     for seed, huge in enumerate(HUGE):
         rng, x, w, *views = operands(problem_of(name), seed)

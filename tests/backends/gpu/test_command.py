@@ -17,6 +17,7 @@ def listed(*arguments, **options):
 
 
 @pytest.mark.parametrize("target", ["gfx942", "vulkan", "cpu"])
+@pytest.mark.thorough(keep=1)
 def test_every_back_end_gives_the_same_fields(target):
     rows = listed(PROBLEM, "--target", target, "--limit", 30)
     assert len(rows) == 30

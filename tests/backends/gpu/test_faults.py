@@ -61,6 +61,7 @@ def fault(problem, arch):
         ),
     ],
 )
+@pytest.mark.thorough(keep=3)
 def test_the_default_is_wrong_and_a_candidate_right(arch, fields, method, reason):
     problem = layer(**SMALL | fields)
     default = build(emit(problem), make_target(arch), DEFAULT)
@@ -72,6 +73,7 @@ def test_the_default_is_wrong_and_a_candidate_right(arch, fields, method, reason
 
 
 @pytest.mark.parametrize(("arch", "layouts"), [("sm_80", "NCW OIW"), ("gfx1100", "NWC WIO")])
+@pytest.mark.thorough(keep=1)
 def test_a_padded_batch_of_lines_gets_a_candidate_of_ours(arch, layouts):
     x, w = layouts.split()
     sizes = {"batch": 7, "in_channels": 6, "out_channels": 6, "input_size": [7], "kernel_size": [3]}
@@ -96,6 +98,7 @@ def test_a_padding_at_the_far_end_alone_is_kept_from_a_slice():
 
 
 @pytest.mark.parametrize("seed", [160, 293])
+@pytest.mark.thorough(keep=1)
 def test_an_input_that_outlasts_its_windows_is_not_padded_early(seed):
     arch, _, problem = random_case(seed)
     assert fault(problem, arch) == faults.NEGATIVE_PADDING

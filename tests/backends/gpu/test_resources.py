@@ -16,6 +16,7 @@ def test_shared_memory_is_that_of_the_staged_tiles(arch):
 
 
 @pytest.mark.parametrize("arch", ["gfx1100", "sm_80"])
+@pytest.mark.thorough(keep=1)
 def test_a_tile_that_outgrows_the_registers_spills(arch):
     if arch == "sm_80" and not shutil.which("ptxas"):
         pytest.skip("ptxas is optional")

@@ -48,6 +48,7 @@ def test_every_form_has_a_candidate_that_applies(form, arch):
         ("sm_120", "igemm", "NV_MMA_SYNC_F32_16x8x16_F16"),
     ],
 )
+@pytest.mark.thorough(keep=3)
 def test_each_family_of_cards_uses_its_own_matrix_unit(arch, method, kind):
     module = built(layer(), arch, first(space_of(layer(), arch), method=method))
     assert module.candidate.config["mma_kind"].startswith(kind)

@@ -38,6 +38,7 @@ def on_part(problem, arch):
         ),
     ],
 )
+@pytest.mark.thorough(keep=1)
 def test_a_lever_changes_the_kernel_and_not_its_result(arch, fields, wanted, usual):
     problem = layer(**PRODUCT | fields)
     target, space = on_part(problem, arch)
@@ -55,6 +56,7 @@ def test_only_gfx950_loads_straight_into_shared_memory():
 @pytest.mark.parametrize(
     "change", [{"promote": "lhs"}, {"prefetch_stages": 3}, {"pad_shared": 0}, {"waves_per_eu": 4}]
 )
+@pytest.mark.thorough(keep=2)
 def test_a_knob_beside_the_tiles_changes_the_kernel(change):
     problem = layer(batch=16, in_channels=256, out_channels=512)
     wanted = ({"method": "igemm"} | USUAL | change).items()

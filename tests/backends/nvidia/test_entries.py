@@ -51,6 +51,7 @@ def names_in(vmfb):
         (small(input_ops=["relu"]), 1, ["", "multiply"]),
     ],
 )
+@pytest.mark.thorough(keep=3)
 def test_a_problem_takes_no_more_dispatches_than_it_must(problem, parts, expected):
     assert kernels(problem, best(problem, pipeline="WarpgroupMma", split_k=parts)) == expected
 

@@ -32,6 +32,7 @@ def tiling(tile_m=64, tile_n=64, **knobs):
     ],
     ids=str,
 )
+@pytest.mark.thorough(keep=3)
 def test_a_workgroup_takes_one_tile_after_another(fields, knobs):
     assert_right(small(**WIDE | fields), knobs, units=1)
 

@@ -119,6 +119,7 @@ def test_the_main_loop_has_no_bank_conflict_and_no_division(direction, shape):
         ({"constant_filter": True, "in_channels": 72}, {"halo": 1, "split_k": 2}),
     ],
 )
+@pytest.mark.thorough(keep=2)
 def test_tensors_need_not_start_at_a_whole_vector(fields, wanted):
     problem = small(**fields, epilogue=["bias", "residual"])
     assert_right(problem, any_point(problem, 0, **wanted), shift=4)

@@ -37,7 +37,7 @@ def target():
         ({"direction": "wgrad", "kernel_size": 1, "stride": 2}, "threads", 5),
     ],
 )
-@pytest.mark.thorough(keep=5)
+@pytest.mark.thorough(keep=3)
 def test_a_candidate_is_right(target, fields, method, split_k):
     problem = layer(**TINY | fields)
     space = make_space(problem, target, Pins(split_k))

@@ -20,6 +20,7 @@ def test_the_lowerings_keep_the_results(first):
 
 
 @pytest.mark.parametrize("first", [0, 10, 20], ids=sizes_of)
+@pytest.mark.thorough(keep=2)
 def test_a_build_is_right(first):
     assert running.faults(graphs_from(first), accept="predicted") == {}
 

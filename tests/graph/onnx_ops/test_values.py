@@ -144,6 +144,7 @@ AWKWARD = """
 
 
 @pytest.mark.parametrize("dynamic", [False, True], ids=["fixed", "dynamic"])
+@pytest.mark.thorough(keep=1)
 def test_nodes_that_iree_gets_wrong_are_lowered(dynamic):
     def arguments(batch, height, width):
         given = {
@@ -184,6 +185,7 @@ def test_a_scatter_of_constants_keeps_its_places_and_values_apart():
 
 
 @pytest.mark.parametrize("batch", [2, "batch"])
+@pytest.mark.thorough(keep=1)
 def test_a_slice_with_a_step_can_be_gathered_from(batch):
     s = Sketch()
     x = s.input(2, 3, 9, 10)
@@ -200,6 +202,7 @@ def test_a_slice_with_a_step_can_be_gathered_from(batch):
 
 
 @pytest.mark.parametrize("batch", [70, "batch"])
+@pytest.mark.thorough(keep=1)
 def test_a_running_sum_may_have_many_long_axes(batch):
     s = Sketch()
     x = s.input(70, 3, 65, 66)
@@ -212,6 +215,7 @@ def test_a_running_sum_may_have_many_long_axes(batch):
 
 
 @pytest.mark.parametrize("height", [400, "height"])
+@pytest.mark.thorough(keep=1)
 def test_long_sums_keep_their_digits(height):
     """Few distinct values round the same way again and again."""
     s = Sketch(opset=21)
