@@ -73,13 +73,10 @@ def quiet(home, machine, uri, convs, given) -> tuple[list[dict], bool]:
         results.append(result := tune(home, conv, uri, given.budget))
         errors.append(off_by(machine, conv, result, given.rerun))
         print(f"{uri} quiet {conv.name}: {shown(result, errors[-1])}", flush=True)
-    settled = sum(result["settled"] for result in results)
-    within = sum(abs(error) <= LIMIT for error in errors)
-    print(
-        f"{uri} quiet: {within} of {len(convs)} within {LIMIT:.0%}, "
-        f"{settled} settled, worst {max(errors, key=abs):+.0%}\n"
-    )
-    return results, min(within, settled) >= len(convs) - 1
+    settled = [error for error, result in zip(errors, results, strict=True) if result["settled"]]
+    worst = max(settled, key=abs, default=0)
+    print(f"{uri} quiet: {len(settled)} of {len(convs)} settled, the worst of those {worst:+.0%}\n")
+    return results, len(settled) >= len(convs) - 1 and abs(worst) <= LIMIT
 
 
 def busy(home, machine, uri, convs, before, given) -> bool:
