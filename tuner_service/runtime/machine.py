@@ -1,6 +1,7 @@
 """One device, through IREE's runtime. Buffers stay on the device between calls."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import iree.runtime as rt
@@ -9,6 +10,7 @@ import numpy as np
 
 from tuner_service.errors import InputError
 from tuner_service.problem.reference import Array
+from tuner_service.process.waking import without_preempting
 
 from .cases import decode, encode
 from .cuda_tensors import CudaTensor
@@ -36,6 +38,8 @@ _NOT_OURS = int(rt.BufferUsage.SHARING_IMMUTABLE)
 """Marks a constant or a borrowed argument, and so any result that is a view of one."""
 _BORROWED = int(rt.BufferUsage.DEFAULT | rt.BufferUsage.MAPPING) | _NOT_OURS
 
+Waiting = Callable[[], AbstractContextManager[None]]
+
 
 class Machine:
     def __init__(self, uri: str, threads: int | None = None, *, pooled: bool = False) -> None:
@@ -53,6 +57,7 @@ class Machine:
         listed = driver.query_available_devices()[int(ordinal or 0)]
         self._device = driver.create_device(listed["device_id"], allocators=allocators)
         self._stopwatch = on_this_thread if name == "local-sync" else on_the_wall
+        self._waiting: Waiting = without_preempting if name == "local-task" else nullcontext
         self.is_host = name.startswith("local")
         self.card = int(ordinal or 0) if name == "cuda" else None
         self.has_lent = False
@@ -157,7 +162,7 @@ class Machine:
             [rt.create_io_parameters_module(self._instance, *parameters)] if parameters else []
         )
         context = rt.VmContext(self._instance, modules=[*loaders, self._hal, module])
-        return Program(context, module.lookup_function(function), self._stopwatch)
+        return Program(context, module.lookup_function(function), self._stopwatch, self._waiting)
 
 
 def _signed(view: Any, dtype: np.dtype[Any]) -> Any:
@@ -172,14 +177,19 @@ def is_aligned(tensor: CudaTensor) -> bool:
 
 class Program:
     def __init__(
-        self, context: Any, function: Any, stopwatch: Callable[[Callable[[], object]], Sampler]
+        self,
+        context: Any,
+        function: Any,
+        stopwatch: Callable[[Callable[[], object]], Sampler],
+        waiting: Waiting,
     ) -> None:
-        self._context, self._function, self._stopwatch = context, function, stopwatch
+        self._context, self._function = context, function
+        self._stopwatch, self._waiting = stopwatch, waiting
         self._arguments = rt.VmVariantList(0)
 
     def sibling(self, function: Any) -> "Program":
         """Another function of its module, with the same weights and temporaries."""
-        return Program(self._context, function, self._stopwatch)
+        return Program(self._context, function, self._stopwatch, self._waiting)
 
     def bind(self, arguments: list[Any]) -> None:
         self._arguments = rt.VmVariantList(len(arguments))
@@ -188,8 +198,7 @@ class Program:
 
     def call(self) -> list[Any]:
         """Returns when the device has finished."""
-        results = rt.VmVariantList(1)
-        self._context.invoke(self._function, self._arguments, results)
+        results = self._invoke()
         return [results.get_as_object(i, rt.HalBufferView) for i in range(len(results))]
 
     def sample(self, calls: int) -> Sample:
@@ -205,5 +214,8 @@ class Program:
 
         return self._stopwatch(call)
 
-    def _invoke(self) -> None:
-        self._context.invoke(self._function, self._arguments, rt.VmVariantList(1))
+    def _invoke(self) -> Any:
+        results = rt.VmVariantList(1)
+        with self._waiting():
+            self._context.invoke(self._function, self._arguments, results)
+        return results
