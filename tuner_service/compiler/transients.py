@@ -22,10 +22,18 @@ def keep_transients(path: Path) -> None:
     with module.context, ir.Location.unknown():
         for number, end in enumerate(ends):
             start = producer(end.operands[0], "stream.resource.alloca")
-            if start and start.block == end.block and str(start.results[0].type) == _MEMORY:
+            is_local = start and start.block == end.block and str(start.results[0].type) == _MEMORY
+            if is_local and all(map(_is_fresh, end.operands[2:])):
                 _keep(f"__transients_{number}", start, end)
     with path.open("wb") as file:
         module.operation.print(file=file, binary=True, enable_debug_info=True)
+
+
+def _is_fresh(moment: Any) -> bool:
+    """Whether its fence holds only the semaphores of this call's own work."""
+    if join := producer(moment, "stream.timepoint.join"):
+        return all(map(_is_fresh, join.operands))
+    return bool(producer(moment, "stream.cmd.execute"))
 
 
 def _declarations(name: str, device: Any, fixed: int) -> str:
@@ -70,10 +78,12 @@ def _keep(name: str, start: Any, end: Any) -> None:
         buffer = create("util.call", [memory], [size], {"callee": ir.FlatSymbolRefAttr.get(name)})
         last = create("util.global.load", [moment], attributes=free)
         ready = create("stream.timepoint.join", [moment], [last.result, *start.operands[1:]])
+    # Not joined with `last`, for which that work has waited: the fence would grow with every call.
     with ir.InsertionPoint(end):
-        done = create("stream.timepoint.join", [moment], [ready.result, *end.operands[2:]])
-        create("util.global.store", [], [done.result], free)
-    for old, new in zip([*start.results, end.result], [buffer, ready, done], strict=True):
-        old.replace_all_uses_with(new.result)
+        (done,) = end.operands[2:] or create("stream.timepoint.immediate", [moment]).results
+        create("util.global.store", [], [done], free)
+    new = buffer.result, ready.result, done
+    for old, value in zip([*start.results, end.result], new, strict=True):
+        old.replace_all_uses_with(value)
     end.erase()
     start.erase()
