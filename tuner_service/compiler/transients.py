@@ -33,7 +33,7 @@ def _is_fresh(moment: Any) -> bool:
     """Whether its fence holds only the semaphores of this call's own work."""
     if join := producer(moment, "stream.timepoint.join"):
         return all(map(_is_fresh, join.operands))
-    return bool(producer(moment, "stream.cmd.execute"))
+    return bool(producer(moment, "stream.cmd.execute", "stream.resource.dealloca"))
 
 
 def _declarations(name: str, device: Any, fixed: int) -> str:
